@@ -13,6 +13,7 @@ from energy.errors import EnergyError, first_line
 _QWEN = "Qwen/Qwen2.5-1.5B-Instruct"
 _SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _RESNET = "microsoft/resnet-50"
+LENGTHS = {"prompt_tokens": 64, "new_tokens": 512}  # as in the shipped laptop sweeps
 _TORCH_OPTIONS = frozenset({"device", "dtype", "mode", "quantize", "trust_remote_code"})
 
 
@@ -43,7 +44,7 @@ CUDA = Backend(
     check=lazy(".engines.torch.device", "check_cuda", "[torch]"),
     present=lazy(".nvidia", "has_gpu"),
     meters=("nvml",),
-    defaults={"window": 5.0, "max_time": 300.0},
+    defaults={"window": 5.0, "max_time": 300.0, **LENGTHS},
     options=_TORCH_OPTIONS,
     models={"decode": _QWEN, "prefill": _QWEN, "request": _QWEN, "classify": _RESNET},
     engine_name="torch",
@@ -89,7 +90,7 @@ APPLE = Backend(
     check=lazy(".engines.mlx.engine", "check_mlx", "[mlx]"),
     present=_is_mac_with_apple_silicon,
     meters=("powermetrics", "macmon"),
-    defaults={"window": 10.0, "max_time": 600.0},
+    defaults={"window": 10.0, "max_time": 600.0, **LENGTHS},
     options=frozenset({"dtype", "quantize", "trust_remote_code"}),
     models={"decode": _QWEN, "prefill": _QWEN, "request": _QWEN},
     engine_name="mlx",
@@ -102,7 +103,7 @@ SERVER = Backend(
     check=lambda: "any OpenAI-compatible server, given with --url",
     present=lambda: False,
     meters=("nvml", "powermetrics", "macmon", "rapl"),
-    defaults={"window": 30.0, "max_time": 1800.0, "prompt_tokens": 64, "new_tokens": 512},
+    defaults={"window": 30.0, "max_time": 1800.0, **LENGTHS},
     options=frozenset({"url", "rate", "timeout", "precision", "params", "device", "prompts"}),
     models={"serve": None},
     chosen_by="url",

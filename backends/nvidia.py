@@ -4,7 +4,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,11 +45,11 @@ def nvml() -> Iterator[None]:
             pynvml.nvmlShutdown()
 
 
-def ask(query: Callable[..., Any], *arguments: object) -> Any:
-    """NVML's answer, or None. Any query may be refused, and not always as "not supported"."""
+def ask(query: str, *arguments: object) -> Any:
+    """NVML's answer, or None. The driver or pynvml may lack any query, or refuse it in any way."""
     try:
-        return query(*arguments)
-    except pynvml.NVMLError:
+        return getattr(pynvml, query)(*arguments) if hasattr(pynvml, query) else None
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
         return None
 
 
@@ -64,15 +64,12 @@ def has_gpu() -> bool:
 
 
 def name_of(board: Handle) -> str:
-    try:
-        return ask(pynvml.nvmlDeviceGetName, board) or UNREADABLE_NAME
-    except UnicodeDecodeError:  # some drivers under WSL give noise
-        return UNREADABLE_NAME
+    return ask("nvmlDeviceGetName", board) or UNREADABLE_NAME  # some under WSL give noise
 
 
 def is_sliced(board: Handle) -> bool:
     """Is it in MIG mode? Then all work on it has a slice, and its power is still the board's."""
-    return bool((ask(pynvml.nvmlDeviceGetMigMode, board) or [0])[0])
+    return bool((ask("nvmlDeviceGetMigMode", board) or [0])[0])
 
 
 def cuda_uuids(
@@ -111,11 +108,11 @@ class Clients:
         # Windows lists the desktop's own programs as compute processes, and WSL has no true list.
         hidden = sys.platform == "win32" or "microsoft" in platform.release().lower()
         for uuid, board in by_uuid([] if hidden else _boards().values()).items():
-            listed = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, board)
-            behind_mps = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, board)
+            listed = ask("nvmlDeviceGetComputeRunningProcesses", board)
+            behind_mps = ask("nvmlDeviceGetMPSComputeRunningProcesses", board)
             if listed is not None and not behind_mps and not is_sliced(board):
                 compute[uuid] = {process.pid for process in listed}
-                drawing = ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, board) or []
+                drawing = ask("nvmlDeviceGetGraphicsRunningProcesses", board) or []
                 graphics[uuid] = {process.pid for process in drawing}
         return cls(compute, graphics)
 
@@ -159,27 +156,27 @@ def choose_boards(uuids: Sequence[str], gpus: Sequence[str]) -> list[Handle]:
 
 def uuids_at(pci_addresses: Iterable[str]) -> tuple[str, ...]:
     """Of the boards at these addresses. A guest's or WSL's numbering may match none."""
-    boards = (ask(pynvml.nvmlDeviceGetHandleByPciBusId, address) for address in pci_addresses)
+    boards = (ask("nvmlDeviceGetHandleByPciBusId", address) for address in pci_addresses)
     return tuple(by_uuid(board for board in boards if board is not None))
 
 
 def silent_boards() -> list[int]:
     """The numbers of the GPUs that the driver counts, but that answer with an error."""
-    return sorted(set(range(ask(pynvml.nvmlDeviceGetCount) or 0)) - _boards().keys())
+    return sorted(set(range(ask("nvmlDeviceGetCount") or 0)) - _boards().keys())
 
 
 def by_uuid(boards: Iterable[Handle]) -> dict[str, Handle]:
     """Each board once: its slices (MIG) would each show the whole board's power."""
-    return {ask(pynvml.nvmlDeviceGetUUID, board): board for board in boards}
+    return {ask("nvmlDeviceGetUUID", board): board for board in boards}
 
 
 def _boards() -> dict[int, Handle]:
-    count = ask(pynvml.nvmlDeviceGetCount) or 0
-    handles = {index: ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)}
+    count = ask("nvmlDeviceGetCount") or 0
+    handles = {index: ask("nvmlDeviceGetHandleByIndex", index) for index in range(count)}
     return {
         index: handle
         for index, handle in handles.items()
-        if handle is not None and ask(pynvml.nvmlDeviceGetUUID, handle)
+        if handle is not None and ask("nvmlDeviceGetUUID", handle)
     }
 
 
@@ -215,10 +212,10 @@ def _find(name: str, boards: dict[int, Handle]) -> Handle:
         found = [boards[int(name)]] if int(name) in boards else []
     else:
         bare = re.sub(r"^(GPU|MIG)-", "", name).lower()  # torch gives no prefix
-        uuids = [(ask(pynvml.nvmlDeviceGetUUID, b) or "", b) for b in boards.values()]
+        uuids = [(ask("nvmlDeviceGetUUID", b) or "", b) for b in boards.values()]
         found = [board for uuid, board in uuids if uuid[4:].lower().startswith(bare)]
-        if not found and (part := ask(pynvml.nvmlDeviceGetHandleByUUID, f"MIG-{bare}")) is not None:
-            found = [ask(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, part)]
+        if not found and (part := ask("nvmlDeviceGetHandleByUUID", f"MIG-{bare}")) is not None:
+            found = [ask("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", part)]
     if len(found) != 1 or found[0] is None:
         raise UsageError(f"NVML has no single GPU {name}.", "`nvidia-smi -L` lists the GPUs.")
     return found[0]

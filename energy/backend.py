@@ -10,12 +10,13 @@ from importlib.metadata import EntryPoints, entry_points
 from typing import Any, ClassVar, Literal, Protocol
 
 from energy.errors import UsageError
-from energy.power.sensor import Reading, Sensor
+from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
 Facts = dict[str, str | int | float | bool | None]
 Plugin = Literal["backend", "engine", "meter"]
 
+RANDOM_PROMPTS = "random"  # the fact `prompt_set`, where the prompts are no text
 LOADING_PROGRESS: ContextVar[Callable[[str], None]] = ContextVar("loading progress")
 
 
@@ -60,6 +61,17 @@ class Visit:
     lead_in_s: float  # work at this load before the window opens, for the sensor to follow
     edge: Callable[[], float]  # call at both edges, with the device synchronised; gives the time
     reported: Callable[[float], bool]  # keep working until this is true of the window's end
+    warming: bool = False  # no window is wanted: only work until `reported` is true
+
+
+@dataclass(frozen=True)
+class Pace:
+    """An engine's speed at a sweep's smallest batch, for telling how long the sweep will take."""
+
+    prefill_s: float  # of one prompt
+    step_s: float
+    prefills_per_visit: int = 0  # of each prompt, outside the window; 0 if once serves the sweep
+    extra_segments: int = 0  # whole ones that each visit runs outside its window
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,10 @@ class Window:
 
 
 class Engine(Protocol):
-    """Does work and counts tokens. Its constructor refuses what it can without loading weights."""
+    """Does work and counts tokens. Its constructor refuses what it can without loading weights.
+
+    It may also have `pace(batch) -> Pace`, which is called once, before the first window.
+    """
 
     target: Target  # if `load` changes it, the meters are started again on the new one
 
@@ -117,6 +132,10 @@ class Meter(Protocol):
     def counter_j(self) -> float | None:
         """An independent energy counter over the first boundary. Read only at window edges."""
         return None
+
+    def state(self) -> list[DeviceState]:
+        """Of each metered device. Asked about once a second, in windows too, so it is quick."""
+        return []
 
     def conditions(self) -> Conditions:
         """Asked between windows; the flags cover the time since the last call."""

@@ -68,6 +68,16 @@ def energy(joules: float) -> str:
     return f"{figure(joules * scale)} {unit}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{math.ceil(seconds)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+def time_span(least_s: float, most_s: float) -> str:
+    return " to ".join(dict.fromkeys(map(duration, (least_s, most_s))))
+
+
 def item(workload: str) -> str:
     """What a workload counts as its tokens."""
     return workload_of(workload).item

@@ -13,7 +13,8 @@ from energy.cli.terminal import Format, err, plain, say
 from energy.errors import EnergyError
 from energy.study.conduct import conduct, list_runs
 from energy.study.observer import StudyObserver
-from energy.study.summary import duration, summarise_plan, summarise_study
+from energy.study.summary import summarise_plan, summarise_study
+from energy.words import duration
 
 
 def show_plan(file: Path, out: Path, slurm: bool, output: Format) -> None:

@@ -14,6 +14,8 @@ _DOUBTS = {
     "wrong_device": "was metered on a device that did not do the work.",
     "random_weights": f"ran random weights. {_UNKNOWN}",
     "plain_path": "ran on an untuned path, whose overhead counts against it.",
+    "random_prompts": "ran random tokens, which call on fewer experts and so favour it.",
+    "host_bound": "kept its GPU waiting for the host, which counts against it.",
     "memory_excluded": "leaves out its memory, which favours it.",
     "mig_slice": "had a slice of its GPU and is charged the whole board, which counts against it.",
     "partial_offload": "ran partly on the CPU, which slows it and which a GPU's meter leaves out.",
@@ -21,8 +23,8 @@ _DOUBTS = {
     "implausible_power": "has a power that no such device draws, so its unit may be wrong.",
 }
 _EXPERTS = (
-    "is a mixture of experts. Model size counts its active weights, so the further experts that a "
-    "batch reads fall in the remainder."
+    "uses only some of its weights for a token, as a mixture of experts does. Model size counts "
+    "those, so the further experts that a batch reads fall in the remainder."
 )
 _LENGTHS = {"prompt_tokens": "prompt", "new_tokens": "new"}
 _SAME_LENGTH = 1.05  # a server's lengths are measured means

@@ -16,7 +16,10 @@ Key = tuple[object, ...]  # None stands for what is not stated
 
 LOADS = ("batch", "rate_per_s")
 # Only a run folder knows these, so a table that lacks them contradicts nothing.
-RECORDED = ("engine_version", "model_revision", "prompts_sha256", "power_limit_w", "window")
+RECORDED = (
+    *("engine_version", "model_revision", "prompts_sha256", "prompt_set"),
+    *("power_limit_w", "window"),
+)
 # What people vary, in the order in which it is offered as the column to add.
 CHOSEN = (
     *("device", "n_devices", "model", "precision", "engine", "workload"),
@@ -33,7 +36,7 @@ SETUP = (
 _CONDITIONS = {
     *("estimated", "external", "wrong_device", "random_weights", "plain_path", "memory_excluded"),
     *("mig_slice", "partial_offload", "unmetered_gpus", "implausible_power"),
-    *("on_battery", "low_power"),
+    *("on_battery", "low_power", "random_prompts"),
 }
 _LENGTHS = ("prompt_tokens", "new_tokens")
 _SERVED_LENGTHS_AGREE = 1.05  # a server's lengths are measured means

@@ -1,7 +1,7 @@
 """Collects the readings of running meters in the background."""
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from time import perf_counter, sleep, time
 from typing import Self
@@ -9,10 +9,11 @@ from typing import Self
 from energy.backend import Conditions, Meter
 from energy.errors import EnergyError
 from energy.power.integrate import Spans
-from energy.power.sensor import Reading, Sensor
+from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.power.trace import Trace
 
 POLL_S = 0.2
+STATE_S = 1.0  # between readings of temperature, clocks and utilisation
 STALL_S = 3.0  # this long without a poll means that the process or the machine was stopped
 PATIENCE_S = 20.0  # how long a sensor may stay silent, beyond its own lag
 
@@ -27,6 +28,7 @@ class Recorder:
         self.sink: Sink | None = None
         self._names = [meter.sensor().meter for meter in meters]
         self._readings: dict[tuple[str, str], list[Reading]] = defaultdict(list)
+        self._states: deque[tuple[float, list[DeviceState]]] = deque(maxlen=3600)
         self._stalls: list[tuple[float, float]] = []
         self._polled = perf_counter(), time()
         self._error: Exception | None = None
@@ -97,6 +99,16 @@ class Recorder:
         with self._lock:
             return {key: Trace.of(r).span(start_s, end_s) for key, r in self._readings.items()}
 
+    def note_state(self) -> None:
+        """Of the devices of the first meter that tells any."""
+        with self._lock:
+            told = (meter.state() for meter in self.meters)
+            self._states.append((perf_counter(), next(filter(None, told), [])))
+
+    def states(self, start_s: float, end_s: float) -> list[list[DeviceState]]:
+        with self._lock:
+            return [devices for time_s, devices in self._states if start_s <= time_s <= end_s]
+
     def stalled(self, start_s: float, end_s: float) -> bool:
         """Was this process stopped, or the machine asleep, between these times?"""
         return any(begin < end_s and end > start_s for begin, end in self._stalls)
@@ -111,6 +123,8 @@ class Recorder:
         while not self._stop.wait(POLL_S):
             try:
                 self.poll()
+                if not self._states or perf_counter() - self._states[-1][0] >= STATE_S:
+                    self.note_state()
             except Exception as error:
                 self._error = error
                 return

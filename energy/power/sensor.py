@@ -22,6 +22,15 @@ class Reading(NamedTuple):
     seconds: float | None = None
 
 
+class DeviceState(NamedTuple):
+    """One device at one moment. None is what it does not tell."""
+
+    temperature_c: float | None = None
+    clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    utilisation_pct: float | None = None  # of a GPU: the share of the time in which a kernel ran
+
+
 @dataclass(frozen=True)
 class Sensor:
     """A meter's rails and timing. It is stored with the run, so it holds no serial numbers."""

@@ -13,7 +13,7 @@ from energy.findings.setups import CHOSEN, key_of
 from energy.results.sweeps import Row, rows_of
 from energy.sources.load import load, run_folders
 from energy.store.folder import read_manifest
-from energy.store.manifest import Manifest
+from energy.store.manifest import Manifest, prompt_set
 
 Source = pd.DataFrame | str | PathLike[str]
 
@@ -89,6 +89,7 @@ def _recorded(manifest: Manifest) -> Row:
         "engine_version": version and str(version),
         "model_revision": str(manifest.facts.get("model_revision") or "")[:12] or None,
         "prompts_sha256": str(manifest.facts.get("prompts_sha256") or "none")[:12],
+        "prompt_set": prompt_set(manifest.facts),
         "power_limit_w": min(limits_w, default=None),
         "window": manifest.settings.get("window"),
     }

@@ -52,6 +52,7 @@ _OF_THE_SWEEP = (
     _text("meter", "What gave the power readings"),
     _text("boundary", "What the meter sees: gpu, chip, module, system or wall"),
 )
+_IDLE = _with_interval("idle_w", "W", "Mean power at rest, with the model loaded")
 _OF_THE_LOAD = (
     Column("batch", "integer", "", "Sequences asked for at once; empty if unknown or under a rate"),
     Column("rate_per_s", "number", "1/s", "Arrival rate of requests, where that set the load"),
@@ -65,7 +66,7 @@ _OF_THE_LOAD = (
     Column("latency_p99_s", "number", "s", "Its 99th percentile, in the worst window (servers)"),
     Column("errors", "integer", "", "Failed requests (servers)"),
     Column("power_w", "number", "W", "Mean power in the windows"),
-    Column("idle_w", "number", "W", "Mean power at rest, with the model loaded"),
+    _IDLE[0],
     *_with_interval(
         "j_per_token",
         "J",
@@ -82,7 +83,7 @@ _OF_THE_LOAD = (
 )
 _ENGINE_OPTIONS = _text("engine_options", "The user's --engine-option values, less paths and keys")
 # New columns go last, so that a program that counts columns finds the released ones in place.
-COLUMNS: tuple[Column, ...] = (*_OF_THE_SWEEP, *_OF_THE_LOAD, _ENGINE_OPTIONS)
+COLUMNS: tuple[Column, ...] = (*_OF_THE_SWEEP, *_OF_THE_LOAD, _ENGINE_OPTIONS, *_IDLE[1:])
 OF_THE_SWEEP = [column.name for column in (*_OF_THE_SWEEP, _ENGINE_OPTIONS)]
 BY_NAME = {column.name: column for column in COLUMNS}
 NAMES = [column.name for column in COLUMNS]

@@ -19,6 +19,7 @@ from energy.settings.kinds import (
     Names,
     Option,
     Positive,
+    Seconds,
     Seed,
     Switch,
     Text,
@@ -87,8 +88,12 @@ class Settings:
         BeforeValidator(parse_rates),
         Option("RATES", "Requests a second, in place of --batch (serve).", common=False),
     ] = ()
-    prompt_tokens: Annotated[Count, Option("N", "Prompt length. Default: 32 (serve: 64).")] = 32
-    new_tokens: Annotated[Count, Option("N", "Tokens after it. Default: 32 (serve: 512).")] = 32
+    prompt_tokens: Annotated[
+        Count, Option("N", "Prompt length. Default: 64; on a CPU, except for serve, 32.")
+    ] = 32
+    new_tokens: Annotated[
+        Count, Option("N", "Tokens after it. Default: 512; on a CPU, except for serve, 32.")
+    ] = 32
     window: Annotated[Positive, Option("S", "Least seconds in each window.")] = 5.0
     repeats: Annotated[
         Count | None,
@@ -178,6 +183,14 @@ class Settings:
             path=True,
         ),
     ] = None
+    warm_up: Annotated[
+        Seconds,
+        Option(
+            "S",
+            "Most seconds of work before the first round, for power to settle. Default: 90.",
+            may_change=True,
+        ),
+    ] = 90.0
     resumed: bool = False  # no option: `mode` is then the one that the run's engine chose
 
     @property

@@ -75,6 +75,7 @@ Switch = Annotated[bool, Wanted("true or false")]
 Count = Annotated[int, Field(ge=1, le=_MOST), Wanted(f"a whole number from 1 to {_MOST}")]
 Seed = Annotated[int, Field(ge=0, le=_MOST), Wanted(f"a whole number from 0 to {_MOST}")]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Wanted("a number above 0")]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), Wanted("0 or more seconds")]
 Dtype = Annotated[
     Literal["auto", "float32", "float16", "bfloat16"],
     BeforeValidator(_dtype),

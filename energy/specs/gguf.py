@@ -12,8 +12,8 @@ from typing import Any
 import gguf
 
 from energy.errors import EnergyError, first_line
-from energy.specs.experts import active_params
 from energy.specs.gguf_files import gguf_files, has_magic, hub_name, stem_of
+from energy.specs.parameters import Weight, count_params, is_for_text
 
 SAMPLE_BYTES = 4096  # of each tensor, for the digest: reading 40 GB would take a minute
 _AGAIN = "Download or convert it again."
@@ -61,9 +61,10 @@ def open_gguf(model: str) -> GgufModel:
             f"{paths[0].name} holds no language model.",
             "Give the model's own file, not a projector, an adapter or a vocabulary.",
         )
-    params = sum(int(tensor.n_elements) for tensor in tensors)
-    experts = {"num_experts": own.get("expert_count"), "moe_k": own.get("expert_used_count")}
-    in_experts = sum(int(tensor.n_elements) for tensor in tensors if "_exps" in tensor.name)
+    config = {"num_experts": own.get("expert_count"), "moe_k": own.get("expert_used_count")}
+    config["num_hidden_layers"] = own["block_count"] - own.get("nextn_predict_layers", 0)
+    tensors = [tensor for tensor in tensors if is_for_text(tensor.name, config)]
+    params, active = count_params(config, (Weight(t.name, (), int(t.n_elements)) for t in tensors))
     kv_values, state_values = _cache_values(own, tensors)
     on_hub, stem = hub_name(model), stem_of(paths[0].name)
     is_blob = re.fullmatch(r"(sha256[-:])?[0-9a-f]{40,}", stem)
@@ -74,7 +75,7 @@ def open_gguf(model: str) -> GgufModel:
         architecture=architecture,
         precision=_precision(value("general.file_type", None), tensors),
         params=params,
-        active_params=active_params(experts, params, in_experts),
+        active_params=active,
         weight_bytes=sum(int(tensor.n_bytes) for tensor in tensors),
         lookup_bytes=sum(int(tensor.n_bytes) for tensor in lookups),
         kv_values_per_token=kv_values,

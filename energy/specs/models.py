@@ -1,4 +1,4 @@
-"""A model's size from its config.json, without loading it."""
+"""A model's size without loading it: from its checkpoint's headers, or a bare config.json."""
 
 import json
 import re
@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from energy.errors import EnergyError, first_line
-from energy.specs.experts import active_params, expert_count
+from energy.specs import checkpoint
 from energy.specs.hub import fetching
+from energy.specs.parameters import active_params, count_params, expert_count
 from energy.specs.shapes import random_config
 
 Config = dict[str, Any]
 
-# Only families whose layers are counted below: a guess at another would look just as exact.
+# Without headers, only these are counted: a guess at another family would look just as exact.
 _TIED = {"gemma", "gemma2", "gemma3_text", "smollm3"}
 FAMILIES = _TIED | {
     *("llama", "mistral", "qwen2", "qwen3", "phi3", "olmo2", "granite"),
@@ -26,9 +27,10 @@ _BITS = re.compile(r"(?:float|fp|bf|f|int|i?q|w)(\d{1,2})(?!\d)|(?<![\d.])(\d{1,
 @dataclass(frozen=True)
 class ModelSize:
     params: float
-    active_params: float  # less the experts that a token skips
+    active_params: float | None  # less the experts that a token skips
     bits: float | None  # of a stored weight
-    kv_values_per_token: float
+    kv_values_per_token: float | None
+    stored_bytes: int | None = None  # where a checkpoint's headers tell
 
 
 def precision_bits(precision: str) -> float | None:
@@ -39,22 +41,28 @@ def precision_bits(precision: str) -> float | None:
 
 def model_size(model: str) -> ModelSize:
     """`model` is a hub name, a folder, a config.json or `random:NAME`."""
-    outer = random_config(model) or _read_config(model)
+    shape = random_config(model)
+    outer, tensors = (shape, {}) if shape else _read_checkpoint(model)
     try:
         config = outer.get("text_config") or outer
-        if config.get("model_type") not in FAMILIES:
-            kind = config.get("model_type")
-            raise EnergyError(f"The layers of {model} (type {kind}) are not known here.", _BY_HAND)
-        return _count(config, _stored_bits(config | outer))
+        bits = _stored_bits(config | outer)
+        if tensors:
+            return _from_headers(checkpoint.text_tensors(tensors, outer), outer, bits)
+        if (kind := config.get("model_type")) not in FAMILIES:
+            raise EnergyError(
+                f"{model} has no safetensors files, and its layers (type {kind}) are not known.",
+                f"Name the model on the hub, or a folder with its weights. Or: {_BY_HAND}",
+            )
+        return _count(config, bits)
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-        raise EnergyError(f"Cannot size {model} from its config: {reason}.", _BY_HAND) from error
+        raise EnergyError(f"Cannot size {model} from its files: {reason}.", _BY_HAND) from error
 
 
-def _read_config(model: str) -> Config:
+def _read_checkpoint(model: str) -> tuple[Config, dict[str, Any]]:
     try:
         path = Path(model).expanduser()
-        if not path.exists():
+        if on_hub := not path.exists():
             path = _download(model)
         if path.is_dir():
             path /= "config.json"
@@ -63,7 +71,7 @@ def _read_config(model: str) -> Config:
         config: Config = json.loads(path.read_bytes())
     except (OSError, ValueError, RuntimeError) as error:
         raise EnergyError(f"Cannot read {model}: {first_line(error)}.", _BY_HAND) from error
-    return config
+    return config, checkpoint.read_headers(path.parent, model if on_hub else None)
 
 
 def _download(model: str) -> Path:
@@ -79,9 +87,19 @@ def _download(model: str) -> Path:
 def _stored_bits(config: Config) -> float | None:
     if quantised := config.get("quantization") or config.get("quantization_config"):
         loaded = [bits for bits in (4, 8) if quantised.get(f"load_in_{bits}bit")]
-        bits = quantised.get("bits") or next(iter(loaded), None)
-        return float(bits) if bits else precision_bits(str(quantised.get("quant_method")))
+        groups = quantised.get("config_groups", {}).values()
+        grouped = [(group.get("weights") or {}).get("num_bits") for group in groups]
+        bits = quantised.get("bits") or min(filter(None, loaded + grouped), default=None)
+        named = f"{quantised.get('quant_algo')} {quantised.get('quant_method')}"
+        return float(bits) if bits else precision_bits(named)
     return precision_bits(str(config.get("dtype") or config.get("torch_dtype") or "bf16"))
+
+
+def _from_headers(tensors: dict[str, Any], config: Config, bits: float | None) -> ModelSize:
+    weights = checkpoint.weights_of(tensors, config, bits)
+    total, active = count_params(config, weights)
+    stored = sum(tensor.data_offsets[1] - tensor.data_offsets[0] for tensor in tensors.values())
+    return ModelSize(total, active, bits, checkpoint.kv_values_per_token(weights, config), stored)
 
 
 def _count(config: Config, bits: float | None) -> ModelSize:

@@ -16,7 +16,7 @@ from energy.power.sensor import sensors_by_boundary
 from energy.power.trace import Span
 from energy.results.columns import WINDOW_FIGURES
 from energy.results.quality import flag_results
-from energy.results.savings import summarise
+from energy.results.savings import half_width, summarise
 from energy.store.folder import (
     Traces,
     WindowRow,
@@ -110,7 +110,10 @@ def _rounds(
                 own.add("counter_mismatch")
             measured = {"meter": sensor.meter, "boundary": boundary, "power_w": power.watts}
             rows.append(row | measured | {"flags": join_flags(flags | own)})
-    for row in rows:
-        if idle.get(row.get("boundary", "")):
-            row["idle_w"] = fmean(idle[row["boundary"]])
-    return pd.DataFrame(rows)
+    at_rest = {boundary: _idle_columns(watts) for boundary, watts in idle.items() if watts}
+    return pd.DataFrame([row | at_rest.get(row.get("boundary", ""), {}) for row in rows])
+
+
+def _idle_columns(watts: list[float]) -> dict[str, float]:
+    mean, half = fmean(watts), half_width(watts)
+    return {"idle_w": mean, "idle_w_lo": mean - min(half, mean), "idle_w_hi": mean + half}

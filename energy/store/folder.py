@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from energy.errors import EnergyError, first_line
+from energy.power.sensor import DeviceState
 from energy.power.trace import Trace
 from energy.results.columns import WINDOW_FIGURES
 from energy.store.manifest import FORMAT_VERSION, Manifest
@@ -22,6 +23,7 @@ WINDOW_FIELDS = [
     *("part", "kind", "round", "batch", "rate_per_s", "start_s", "end_s", "tokens", "counter_j"),
     *WINDOW_FIGURES,
     "flags",
+    *DeviceState._fields,
 ]
 CHUNK_BYTES = 4 << 20
 

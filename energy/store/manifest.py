@@ -1,12 +1,13 @@
 """The contents of run.json. Later releases may add keys without changing the format's version."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, FiniteFloat, TypeAdapter, ValidationError
 
-from energy.backend import Facts
+from energy.backend import RANDOM_PROMPTS, Facts
 from energy.power.sensor import Sensor
 from energy.results.columns import BY_NAME
 from energy.version import VERSION
@@ -14,6 +15,11 @@ from energy.version import VERSION
 FORMAT_VERSION = 1
 
 Status = Literal["running", "complete", "interrupted", "failed"]
+
+
+def prompt_set(facts: Mapping[str, Any]) -> str:
+    """Which prompts a run used. One that does not say had random ones, or else the user's."""
+    return str(facts.get("prompt_set") or ("own" if "prompts_sha256" in facts else RANDOM_PROMPTS))
 
 
 def _with_tolerance(settings: dict[str, Any]) -> dict[str, Any]:
@@ -38,8 +44,8 @@ def _with_rails(sensor: Sensor) -> Sensor:
     return sensor
 
 
-def _with_batch(limit: Facts) -> Facts:
-    if not isinstance(limit.get("batch"), int):
+def _with_load(limit: Facts) -> Facts:
+    if not isinstance(limit.get("batch"), int) and not isinstance(limit.get("rate_per_s"), float):
         raise ValueError("batch must be a whole number")
     return limit
 
@@ -55,6 +61,7 @@ class Part:
     conditions: Facts = field(default_factory=dict)
     card: str | None = None  # tells cards apart within this run, and identifies none
     discarded: str | None = None  # why its windows do not count
+    warm_up_s: FiniteFloat = 0.0  # of work before its first window
 
 
 @dataclass
@@ -68,8 +75,8 @@ class Manifest:
     flags: list[str] = field(default_factory=list)
     status: Status = "running"
     withheld: list[str] = field(default_factory=list)  # settings too personal to store whole
-    # Where the climb ended: `batch`, `cause`, `detail`
-    limit: Annotated[dict[str, Any], AfterValidator(_with_batch)] | None = None
+    # Where the climb ended: `batch` or `rate_per_s`, `cause`, `detail`
+    limit: Annotated[dict[str, Any], AfterValidator(_with_load)] | None = None
     parts: list[Part] = field(default_factory=list)
     sha256: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = field(default_factory=dict)
     seal: str | None = None  # a digest of this file, once the run is complete

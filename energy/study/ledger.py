@@ -11,9 +11,9 @@ from energy.errors import EnergyError, UsageError
 from energy.results.formats import to_json
 from energy.settings import Settings
 from energy.settings.options import OPTIONS
-from energy.store.folder import MANIFEST
+from energy.store.folder import MANIFEST, read_manifest
 from energy.store.writer import replace_file
-from energy.study.plan import Run, as_text, with_digest
+from energy.study.plan import Run, as_text, with_digest, with_seed
 from energy.sweep.session import Job, set_up
 
 STATE = ".study"
@@ -81,9 +81,16 @@ def in_their_folders(
         elif run.name in begun:
             raise _refusal(out / run.name, begun[run.name], run)
         elif (out / run.name / MANIFEST).exists():
-            _check_adopted(out / run.name, run)
-        settled.append(run)
+            _check_adopted(out / run.name, _with_its_seed(run, out))
+        settled.append(_with_its_seed(run, out))
     return settled
+
+
+def _with_its_seed(run: Run, out: Path) -> Run:
+    """A replicate that is begun keeps the seed that it was given then."""
+    if run.replicate == 1 or not (out / run.name / MANIFEST).exists():
+        return run
+    return with_seed(run, read_manifest(out / run.name).settings.get("seed", 0))
 
 
 def _matches(runs: Sequence[Run], begun: Mapping[str, Record]) -> dict[int, str]:

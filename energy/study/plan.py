@@ -53,11 +53,24 @@ def plan_runs(study: StudyFile) -> list[Run]:
     # A run stays in its half of every pass, so half a pass or more lies between its replicates.
     halves = runs[: len(runs) // 2], runs[len(runs) // 2 :]
     return [
-        replace(run, name=f"{run.name}-r{number}", replicate=number)
+        _replicate(run, number)
         for number in range(1, study.replicates + 1)
         for half in halves
         for run in shuffler.sample(half, len(half))
     ]
+
+
+def _replicate(run: Run, number: int) -> Run:
+    """The first keeps the file's seed. Its marks stay, since the seed follows from them."""
+    run = replace(run, name=f"{run.name}-r{number}", replicate=number)
+    if number == 1:
+        return run
+    return with_seed(run, random.Random(f"{run.settings.seed} {number}").getrandbits(31))
+
+
+def with_seed(run: Run, seed: int) -> Run:
+    settings = replace(run.settings, seed=seed)
+    return replace(run, given={**run.given, "seed": seed}, settings=settings)
 
 
 def placed(error: EnergyError, path: Path, combination: Combination) -> EnergyError:

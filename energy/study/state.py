@@ -2,27 +2,17 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from energy.errors import EnergyError
-from energy.settings.batches import FIRST_SIZES
 from energy.store.derive import counted
 from energy.store.folder import MANIFEST, read_manifest, read_windows
 from energy.store.writer import replace_file, writing
 from energy.study.plan import Run
-from energy.sweep.plan import LEAST_ROUNDS
+from energy.sweep import duration
 from energy.sweep.resume import has_work_left
-from energy.sweep.runner import IDLE_S, SETTLE_S
 
 _START_S = 10.0  # a new process, and a small model
 _LAG_S = 1.0  # a usual sensor's
-_AUTO_SIZES = len(FIRST_SIZES) + 4  # a climb that ends at 128
-
-
-class Estimate(NamedTuple):
-    windows: int
-    least_s: float
-    most_s: float  # with the rounds that a noisy run adds
 
 
 def is_begun(out: Path, run: Run) -> bool:
@@ -44,19 +34,13 @@ def is_finished(out: Path, run: Run) -> bool:
         raise type(error)(f"{run.name}: {error.cause}", error.remedy) from None
 
 
-def estimate(out: Path, run: Run) -> Estimate:
+def estimate(out: Path, run: Run) -> duration.Estimate:
     """For what an unfinished run lacks."""
-    settings, folder, done = run.settings, out / run.name, 0
-    if is_begun(out, run):
-        windows = counted(read_manifest(folder), read_windows(folder))
-        done = sum(window["kind"] == "work" for window in windows)
-    loads = len(settings.rate or settings.batch or ()) or _AUTO_SIZES
-    left = max(loads * (settings.repeats or LEAST_ROUNDS) - done, 0)
-    window_s = _LAG_S + SETTLE_S + settings.window
-    before_s = _START_S + _LAG_S + SETTLE_S + 2 * min(IDLE_S, settings.window)
-    least_s = before_s + left * window_s
-    most_s = 0 if settings.repeats else _START_S + settings.max_time - done * window_s
-    return Estimate(left, least_s, max(least_s, most_s))
+    folder = out / run.name
+    windows = counted(read_manifest(folder), read_windows(folder)) if is_begun(out, run) else []
+    work = [window for window in windows if window["kind"] == "work"]
+    left = duration.estimate(run.settings, work, _LAG_S + duration.SETTLE_S, run.settings.window)
+    return duration.Estimate(left.windows, _START_S + left.least_s, _START_S + left.most_s)
 
 
 def failure_of(out: Path, name: str) -> str | None:

@@ -1,6 +1,5 @@
 """A study's plan and its outcome for people, as text."""
 
-import math
 import shlex
 from dataclasses import replace
 from operator import itemgetter
@@ -13,7 +12,7 @@ from energy.flags import join_flags
 from energy.report.text.grids import NOTES, Columns, Grid, Summary, grid, with_interval
 from energy.results.sweeps import Row, coverage, flags_of, measured, rows_of
 from energy.study.conduct import Outcome
-from energy.words import count, energy_unit, figure, item, listed
+from energy.words import count, energy_unit, figure, item, listed, time_span
 
 
 def summarise_plan(runs: pd.DataFrame) -> Summary:
@@ -51,14 +50,8 @@ def summarise_study(outcome: Outcome, out: Path) -> Summary:
     return Summary("Study", heading, grids, finding, details, flags_of(*best))
 
 
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{math.ceil(seconds)} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
-
-
 def _span(least_s: float, most_s: float) -> str:
-    return " to ".join(dict.fromkeys(map(duration, (least_s, most_s)))) if most_s else "-"
+    return time_span(least_s, most_s) if most_s else "-"
 
 
 def _main_sweeps(results: pd.DataFrame) -> list[list[Row]]:

@@ -1,15 +1,16 @@
 """Which window comes next. A pure function of the windows so far, so a resumed run agrees."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from energy.results.quality import relative_width_pct
 from energy.settings import Settings
-from energy.settings.batches import AUTO_SIZES, FIRST_SIZES, LARGEST
+from energy.settings.batches import AUTO_SIZES, FIRST_SIZES
 from energy.store.folder import WindowRow
 
 LEAST_ROUNDS = 3
@@ -19,6 +20,14 @@ GAIN = 0.03  # a smaller gain on the best so far does not count as one
 class Load(NamedTuple):
     batch: int | None = None
     rate_per_s: float | None = None
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Load":
+        return cls(row.get("batch"), row.get("rate_per_s"))
+
+    @property
+    def size(self) -> float:
+        return self.batch or self.rate_per_s or 0
 
     def __str__(self) -> str:
         return f"batch {self.batch}" if self.batch else f"{self.rate_per_s:g} requests/s"
@@ -34,13 +43,13 @@ class Step:
 def next_step(
     settings: Settings,
     windows: Sequence[WindowRow],
-    largest: int,
+    largest: float,
     results: Callable[[], pd.DataFrame],
     spent_s: float,
 ) -> Step | None:
     """The next window to measure, or None at the end. `largest` is the limit found so far."""
-    done = {(w["round"], Load(w.get("batch"), w.get("rate_per_s"))) for w in windows}
-    loads = _loads(settings, largest)
+    done = {(w["round"], Load.of(w)) for w in windows}
+    loads = loads_of(settings, largest)
     if not loads:
         return None
     planned = settings.repeats or LEAST_ROUNDS
@@ -56,7 +65,7 @@ def next_step(
                 return None
             if within_tolerance(results(), settings.tolerance):
                 return None
-        if settings.batch is None and largest == LARGEST:  # the climb's end is not known yet
+        if settings.batch is None and largest == math.inf:  # the climb's end is not known yet
             known = max(len(FIRST_SIZES), len(done) + 1)
             return Step(number, missing[0], max(planned * known - len(done), 1))
         return Step(number, missing[0], len(missing) + max(planned - number, 0) * len(loads))
@@ -86,7 +95,7 @@ def stopped_improving(results: pd.DataFrame) -> bool:
     return not (faster | cheaper).iloc[-2:].any()
 
 
-def _loads(settings: Settings, largest: int) -> list[Load]:
-    if settings.rate:
-        return [Load(rate_per_s=round(rate, 6)) for rate in settings.rate]
-    return [Load(size) for size in settings.batch or AUTO_SIZES if size <= largest]
+def loads_of(settings: Settings, largest: float) -> list[Load]:
+    rates = [Load(rate_per_s=round(rate, 6)) for rate in settings.rate]
+    loads = rates or [Load(size) for size in settings.batch or AUTO_SIZES]
+    return [load for load in loads if load.size <= largest]

@@ -13,7 +13,7 @@ from energy.settings import Settings
 from energy.settings.options import OPTIONS, option_name, parse_option, storable
 from energy.store.derive import counted
 from energy.store.folder import MANIFEST, damaged, read_windows
-from energy.store.manifest import Manifest
+from energy.store.manifest import Manifest, prompt_set
 from energy.store.seal import is_modified
 from energy.sweep.choice import with_engine
 from energy.words import listed
@@ -99,6 +99,11 @@ def check_same_subject(
                 f"This run was begun with {name.replace('_', ' ')} {was}, but here it is {now}.",
                 f"Resume it where it began, or {_START_ANEW}.",
             )
+    if (begun := prompt_set(manifest.facts)) != (here := prompt_set(description.facts)):
+        raise EnergyError(
+            f"This run was begun with the prompts {begun!r}, but here they are {here!r}.",
+            f"Finish it with the release that began it, or {_START_ANEW}.",
+        )
 
 
 def digests(manifest: Manifest, settings: Settings) -> dict[str, str]:

@@ -1,28 +1,31 @@
-"""The measuring protocol: idle power, then rounds of windows."""
+"""The measuring protocol: idle power, a warm-up, rounds of windows, and idle power again."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 import pandas as pd
 
-from energy.backend import Engine, Meter, Visit, meter_traits
+from energy.backend import Engine, Pace, Visit, meter_traits
 from energy.errors import TooLarge
 from energy.flags import join_flags
 from energy.machine import MachineWatch
 from energy.metering.recorder import Recorder
+from energy.metering.state import state_columns, waits_for_host
 from energy.power.checks import counted_j
 from energy.settings import Settings
-from energy.settings.batches import LARGEST
+from energy.settings.batches import FIRST_SIZES
 from energy.store.derive import counted, results_of, window_spans
 from energy.store.folder import WindowRow, read_power, read_windows
 from energy.store.writer import RunWriter
-from energy.sweep.plan import Step, next_step, stopped_improving
-
-SETTLE_S = 0.3  # beyond the sensor's lag, for clocks to follow a change of load
-IDLE_S = 2.0
+from energy.sweep.duration import IDLE_S, SETTLE_S, estimate, warm_up_limit_s
+from energy.sweep.plan import Load, Step, loads_of, next_step, stopped_improving
+from energy.sweep.warm_up import WarmUp
+from energy.words import time_span
 
 
 class Observer:
@@ -42,9 +45,10 @@ class Observer:
 class _Edges:
     """Stamps a window's edges. The counter loses energy when read often, so only here."""
 
-    def __init__(self, meters: Sequence[Meter]) -> None:
-        self._read = meters[0].counter_j if meters else lambda: None
-        self._opened = False
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._read = recorder.meters[0].counter_j if recorder.meters else lambda: None
+        self._opened, self.closed_s = False, 0.0
         self.counter_j: float | None = None
 
     def __call__(self) -> float:
@@ -54,6 +58,8 @@ class _Edges:
             return perf_counter()
         end_s = perf_counter()
         self.counter_j = counted_j(self._first_j, self._read())
+        self._recorder.note_state()  # so that even a short window has one
+        self.closed_s = perf_counter()
         return end_s
 
 
@@ -79,16 +85,50 @@ class Runner:
 
     def run(self) -> None:
         self._recorder.sink = partial(self._writer.add_readings, self._part.number)
-        if self._recorder.meters and self._next():
-            self._observer.doing("Measuring idle power")
+        if self._next():
+            self._announce()
             self._idle()
+            self._warm_up()
         while step := self._next():
             done = len(self._work())
             self._observer.doing(f"Round {step.round}, {step.load}", done, done + step.remaining)
             try:
                 self._visit(step)
             except TooLarge as error:
-                self._hit_memory_limit(step, error)
+                self._hit_memory_limit(step.load, error)
+        if self._windows and self._windows[-1]["kind"] == "work":
+            self._idle()
+
+    def _announce(self) -> None:
+        smallest, pace = self._loads()[0].batch or 1, None
+        timed: Callable[[int], Pace | None] | None = getattr(self._engine, "pace", None)
+        with suppress(TooLarge):  # its window will say so
+            pace = timed(smallest) if timed else None
+        timing = self._timing(self._settings.window)
+        left = estimate(self._settings, self._work(), *timing, pace, self._largest())
+        self._observer.doing(f"This will take about {time_span(left.least_s, left.most_s)}")
+
+    def _warm_up(self) -> None:
+        """At the middle load, whose heat is nearest to that of a round."""
+        if not (most_s := warm_up_limit_s(self._settings)):
+            return
+        self._observer.doing(f"Warming up until power settles, for {most_s:g} s at most")
+        loads = self._loads()[: None if self._settings.batch else len(FIRST_SIZES)]
+        began_s = perf_counter()
+        warm_up = WarmUp(self._recorder, most_s, self._timing(self._settings.window)[1])
+        for load in dict.fromkeys([loads[len(loads) // 2], loads[0]]):
+            with suppress(TooLarge):
+                self._engine.window(Visit(*load, 0, 0, perf_counter, warm_up.is_over, warming=True))
+                break
+        self._part.warm_up_s = round(perf_counter() - began_s, 3)
+        self._conditions()  # those of the warm-up are no window's
+        self._part.sensors = self._recorder.sensors()
+
+    def _largest(self) -> float:
+        return Load.of(self._manifest.limit).size if self._manifest.limit else math.inf
+
+    def _loads(self) -> list[Load]:
+        return loads_of(self._settings, self._largest())
 
     def _work(self) -> list[WindowRow]:
         return [window for window in self._windows if window["kind"] == "work"]
@@ -101,15 +141,15 @@ class Runner:
         climbing = self._settings.batch is None and work and not self._manifest.limit
         if climbing and stopped_improving(self._results()):
             self._set_limit(
-                work[-1]["batch"], "flat", "speed and energy stopped improving for two sizes"
+                Load.of(work[-1]), "flat", "speed and energy stopped improving for two sizes"
             )
-        largest = self._manifest.limit["batch"] if self._manifest.limit else LARGEST
-        return next_step(self._settings, work, largest, self._results, self._spent_s())
+        return next_step(self._settings, work, self._largest(), self._results, self._spent_s())
 
     def _spent_s(self) -> float:
-        """The time spent measuring, over all parts."""
+        """The time spent measuring, over all parts, without their warm-ups."""
         ends = {window["part"]: window["end_s"] for window in self._windows}
-        return float(sum(ends.get(p.number, p.clock_s) - p.clock_s for p in self._manifest.parts))
+        parts = [part for part in self._manifest.parts if part.number in ends]
+        return float(sum(max(ends[p.number] - p.clock_s - p.warm_up_s, 0) for p in parts))
 
     def _timing(self, seconds: float) -> tuple[float, float]:
         """The lead-in and the window's length that the slowest sensor needs."""
@@ -119,18 +159,26 @@ class Runner:
         return lag_s + min(SETTLE_S, seconds), seconds
 
     def _idle(self) -> None:
+        if not self._recorder.meters:
+            return
+        self._observer.doing("Measuring idle power")
         lead_in_s, seconds = self._timing(min(IDLE_S, self._settings.window))
-        # A device stays at raised clocks for a moment after the work of loading.
+        # A device stays at raised clocks for a moment after its work.
         start_s = perf_counter() + lead_in_s + min(IDLE_S, self._settings.window)
         self._recorder.wait_for(start_s + seconds)
-        self._store({"kind": "idle", "start_s": start_s, "end_s": start_s + seconds}, set())
+        self._recorder.note_state()
+        state = state_columns(self._recorder.states(start_s, perf_counter()))
+        self._store({"kind": "idle", "start_s": start_s, "end_s": start_s + seconds} | state, set())
 
     def _visit(self, step: Step) -> None:
         lead_in_s, seconds = self._timing(self._settings.window)
-        edges = _Edges(self._recorder.meters)
+        edges = _Edges(self._recorder)
         window = self._engine.window(
             Visit(*step.load, seconds, lead_in_s, edges, self._recorder.reported)
         )
+        states = self._recorder.states(window.start_s, edges.closed_s)
+        # Under an arrival rate, a GPU waits for requests.
+        flags = {"host_bound"} if step.load.batch and waits_for_host(states) else set()
         row = {
             "kind": "work",
             "round": step.round,
@@ -140,14 +188,21 @@ class Runner:
             "tokens": window.tokens,
             "counter_j": edges.counter_j,
             **window.columns,
+            **state_columns(states),
         }
         self._recorder.wait_for(window.end_s)
-        self._store({k: v for k, v in row.items() if v is not None}, set(window.flags))
+        self._store({k: v for k, v in row.items() if v is not None}, flags | window.flags)
 
-    def _store(self, row: WindowRow, flags: set[str]) -> None:
+    def _conditions(self) -> set[str]:
+        """The flags for the time since the last call."""
+        flags: set[str] = set()
         for conditions in (self._machine.conditions(), *self._recorder.conditions()):
             flags |= conditions.flags
             self._part.conditions |= conditions.facts
+        return flags
+
+    def _store(self, row: WindowRow, flags: set[str]) -> None:
+        flags |= self._conditions()
         if self._recorder.stalled(row["start_s"], row["end_s"]):
             flags.add("gap")
         sensors = self._recorder.sensors()
@@ -161,13 +216,14 @@ class Runner:
         self._spans.append(self._recorder.spans(row["start_s"], row["end_s"]))
         self._recorder.forget(row["end_s"])
 
-    def _hit_memory_limit(self, step: Step, error: TooLarge) -> None:
-        smaller = [w["batch"] for w in self._work() if w["batch"] < (step.load.batch or 0)]
+    def _hit_memory_limit(self, load: Load, error: TooLarge) -> None:
+        smaller = [done for done in map(Load.of, self._work()) if done.size < load.size]
         if not smaller:
             raise error
-        self._observer.say(f"{error} Going on with the smaller sizes.")
-        self._set_limit(max(smaller), "memory", error.cause.rstrip("."))
+        self._observer.say(f"{error} Going on with the smaller loads.")
+        self._set_limit(max(smaller, key=lambda one: one.size), "memory", error.cause.rstrip("."))
 
-    def _set_limit(self, batch: int, cause: str, detail: str) -> None:
-        self._manifest.limit = {"batch": batch, "cause": cause, "detail": detail}
+    def _set_limit(self, load: Load, cause: str, detail: str) -> None:
+        stated = {name: value for name, value in load._asdict().items() if value}
+        self._manifest.limit = stated | {"cause": cause, "detail": detail}
         self._writer.save_manifest()

@@ -88,7 +88,7 @@ FAKE = Backend(
     check=lambda: "Simulated device",
     present=lambda: False,
     meters=("fake",),
-    defaults={"window": 0.02, "max_time": 1.0},
+    defaults={"window": 0.02, "max_time": 1.0, "warm_up": 0.0},
     options=frozenset({"mode"}),
     models={"decode": "simulated"},
 )

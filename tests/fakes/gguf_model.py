@@ -79,8 +79,13 @@ def write_gguf(folder, path):
     return _finish(writer, path)
 
 
-def write_tiny(path, architecture="llama", seed=0, fields=(), any_byte=False, **writing):
-    """Two random layers, 64 wide. `fields` are whole numbers, such as `expert_count`."""
+def write_tiny(
+    path, architecture="llama", seed=0, fields=(), any_byte=False, vocabulary=0, more=(), **writing
+):
+    """Two random layers, 64 wide. `fields` are whole numbers, such as `expert_count`.
+
+    `more` gives the shapes of further tensors.
+    """
     fields = {"context_length": 2048, "embedding_length": 64, "block_count": 2} | dict(fields)
     shapes = {"attn_norm.weight": (64,)}
     if architecture == "mamba":
@@ -102,8 +107,15 @@ def write_tiny(path, architecture="llama", seed=0, fields=(), any_byte=False, **
         if architecture == "gemma2":
             layer |= {"post_attention_norm": (64,), "post_ffw_norm": (64,)}
         shapes |= {f"{name}.weight": shape for name, shape in layer.items()}
-    shapes = {f"blk.{n}.{name}": shape for n in range(2) for name, shape in shapes.items()}
+    layers = [shapes, shapes]
+    if architecture == "qwen35":
+        fields |= {"ssm.conv_kernel": 4, "ssm.inner_size": 128, "ssm.state_size": 32}
+        fields |= {"ssm.time_step_rank": 4, "ssm.group_count": 2, "full_attention_interval": 2}
+        layers = _gated_delta_net_and_attention(shapes)
+    shapes = {f"blk.{n}.{name}": shape for n in range(2) for name, shape in layers[n].items()}
     tokens = [END, *sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"]
+    tokens += [f"w{number}" for number in range(len(tokens), vocabulary)]
+    shapes |= dict(more)
     shapes |= {"token_embd.weight": (len(tokens), 64), "output_norm.weight": (64,)}
     if architecture != "gemma2":
         shapes["output.weight"] = (len(tokens), 64)
@@ -113,6 +125,8 @@ def write_tiny(path, architecture="llama", seed=0, fields=(), any_byte=False, **
     writer.add_layer_norm_rms_eps(1e-5)
     for key, value in fields.items():
         writer.add_uint32(f"{architecture}.{key}", value)
+    if architecture == "qwen35":
+        writer.add_rope_dimension_sections([3, 3, 2, 0])
     _add_vocabulary(writer, tokens, {END}, ["a b"], 0, 0)
     rng = np.random.default_rng(seed)
     for name, shape in shapes.items():
@@ -121,6 +135,17 @@ def write_tiny(path, architecture="llama", seed=0, fields=(), any_byte=False, **
             weight[[not token.isascii() for token in tokens]] = 0
         writer.add_tensor(name, -abs(weight) if name.endswith("ssm_a") else weight)
     return _finish(writer, path)
+
+
+def _gated_delta_net_and_attention(attention):
+    attention = attention | {"post_attention_norm.weight": (64,)}
+    del attention["ffn_norm.weight"]
+    linear = {name: shape for name, shape in attention.items() if "ffn" in name or "norm" in name}
+    linear |= {"attn_qkv.weight": (256, 64), "attn_gate.weight": (128, 64), "ssm_a": (4,)}
+    linear |= {"ssm_conv1d.weight": (256, 4), "ssm_dt.bias": (4,), "ssm_norm.weight": (32,)}
+    linear |= {"ssm_beta.weight": (4, 64), "ssm_alpha.weight": (4, 64), "ssm_out.weight": (64, 128)}
+    gated = {"attn_q.weight": (128, 64), "attn_q_norm.weight": (16,), "attn_k_norm.weight": (16,)}
+    return [linear, attention | gated]
 
 
 def _finish(writer, path):

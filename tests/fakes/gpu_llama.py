@@ -51,7 +51,7 @@ class Proxy(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))) or None
-        prompts = json.loads(body)["prompt"] if body else []
+        prompts = json.loads(body).get("prompt") if body else []
         batch = len(prompts) if prompts and isinstance(prompts[0], list) else 0
         if batch > AS.get("most_batch", batch):
             die(OUT_OF_MEMORY)

@@ -51,6 +51,7 @@ class MockServer:
     def __init__(self, loop=None, socket_path=None, **behaviour):
         self.behaviour = Behaviour(**behaviour)
         self.bodies, self.faults, self.connections = [], 0, 0
+        self.numbered = 0  # requests so far, less those for one token, which only probe
         self.steps = []  # when each step ended, and the tokens that it made
         self.running, self.waiting = [], deque()
         self._links, self._stepping = set(), False
@@ -151,7 +152,8 @@ class _Link(asyncio.Protocol):
         if behaviour.strict and "ignore_eos" in asked:
             return self._refuse(400, "Unknown field ignore_eos")
         server.bodies.append(asked)
-        self._fault = behaviour.fault(len(server.bodies))
+        server.numbered += asked["max_tokens"] > 1
+        self._fault = behaviour.fault(server.numbered)
         if len(server.running) + len(server.waiting) >= behaviour.slots + behaviour.queue:
             self._fault = 429
         if isinstance(self._fault, int):

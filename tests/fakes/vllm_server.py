@@ -16,6 +16,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from time import sleep
 from types import SimpleNamespace as Fields
+from zlib import crc32
 
 from fakes import nvml
 
@@ -27,6 +28,9 @@ BEHAVIOUR = {
     "answer_s": 0.0,  # how long the web server takes over each answer
     "short": 0,  # tokens that each sequence lacks
     "crash": "",  # printed before it ends with status 1
+    "state_tokens": 0,  # a hybrid's block, which is as large as its recurrent state
+    "matches_in_blocks": True,  # it accepts `--prefix-match-unit` for a hybrid
+    "hangs": False,  # while it starts
     "quantization": None,
     "quantization_config": None,
 } | json.loads(os.environ.get("FAKE_VLLM", "{}"))
@@ -36,8 +40,18 @@ counts, arrivals = Counter(), queue.Queue()
 
 
 class Scheduler:
-    def __init__(self, vllm_config, block_size):
+    max_num_running_reqs = 0  # as it is not asynchronous, no step overlaps another
+
+    def __init__(self, vllm_config, block_size, kv_cache_config):
         self._sequences, self._cached = [], set()
+        self._unit = flags.prefix_match_unit or block_size
+
+    @property
+    def running(self):
+        return self._sequences
+
+    def schedule(self):
+        return Fields(total_num_scheduled_tokens=len(self._sequences))
 
     def add_request(self, request):
         self._sequences.append(request)
@@ -45,13 +59,14 @@ class Scheduler:
     def get_num_unfinished_requests(self):
         return len(self._sequences)
 
-    def update_from_output(self):
+    def update_from_output(self, step):
         room, ended = BEHAVIOUR["cache_tokens"], []
         for sequence in self._sequences:
             if (room := room - len(sequence.prompt) - sequence.wanted) < 0:
                 break
             if not sequence.made:
-                blocks = tuple(sequence.prompt[: (len(sequence.prompt) - 1) // BLOCK * BLOCK])
+                whole = (len(sequence.prompt) - 1) // self._unit * self._unit
+                blocks = tuple(sequence.prompt[:whole])
                 hit = (
                     flags.enable_prefix_caching and BEHAVIOUR["rewinds"] and blocks in self._cached
                 )
@@ -79,6 +94,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         assert self.headers["Authorization"] == f"Bearer {os.environ['VLLM_API_KEY']}"
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/tokenize":
+            tokens = [crc32(word.encode()) % 50_000 for word in asked["prompt"].split()]
+            return self._reply(json.dumps({"tokens": tokens}))
         assert len(set(map(tuple, asked["prompt"]))) == len(asked["prompt"]) and asked["ignore_eos"]
         ended = threading.Semaphore(0)
         for prompt in asked["prompt"]:
@@ -108,8 +126,10 @@ def parse():
     texts = "host scheduler-cls dtype seed max-model-len generation-config load-format"
     for name in [*texts.split(), "distributed-executor-backend"]:
         parser.add_argument(f"--{name}")
-    numbers = {"port": 0, "tensor-parallel-size": 1, "max-num-seqs": 16}
-    for name, default in (numbers | {"max-num-batched-tokens": 2048}).items():
+    numbers = {"port": 0, "tensor-parallel-size": 1, "max-num-seqs": 16, "block-size": BLOCK}
+    for name, default in (
+        numbers | {"max-num-batched-tokens": 2048, "prefix-match-unit": None}
+    ).items():
         parser.add_argument(f"--{name}", type=int, default=default)
     for name in ("enable-prefix-caching", "enforce-eager"):
         parser.add_argument(f"--{name}", action=argparse.BooleanOptionalAction)
@@ -132,7 +152,7 @@ def configuration():
             max_model_len=4096,
         ),
         parallel_config=Fields(world_size=flags.tensor_parallel_size),
-        cache_config=Fields(cache_dtype="auto"),
+        cache_config=Fields(cache_dtype="auto", prefix_match_unit=flags.prefix_match_unit),
         scheduler_config=Fields(**vars(flags), get_scheduler_cls=lambda: Scheduler),
         compilation_config=Fields(cudagraph_capture_sizes=sizes),
     )
@@ -154,10 +174,18 @@ if __name__ == "__main__":
         Path(started).write_text(json.dumps({"flags": vars(flags), "env": env}))
     if BEHAVIOUR["crash"]:
         sys.exit(BEHAVIOUR["crash"])
+    if flags.prefix_match_unit and not BEHAVIOUR["matches_in_blocks"]:
+        sys.exit("ValueError: Invalid prefix_match_unit=16; partial cache hits would be disabled")
+    while BEHAVIOUR["hangs"]:
+        pass
     if BEHAVIOUR["platform"] == "cuda" and "FAKE_NVML_LOAD" in os.environ:
         start_workers()
     print("(Worker pid=1) INFO Model loading took 1.5 GiB memory and 2.0 seconds")
-    scheduler = resolve_name(flags.scheduler_cls)(vllm_config=configuration(), block_size=BLOCK)
+    scheduler = resolve_name(flags.scheduler_cls)(
+        vllm_config=configuration(),
+        block_size=BEHAVIOUR["state_tokens"] or flags.block_size,
+        kv_cache_config=Fields(kv_cache_groups=[None] * (2 if BEHAVIOUR["state_tokens"] else 1)),
+    )
     server = ThreadingHTTPServer((flags.host, flags.port), Handler, bind_and_activate=False)
     server.request_queue_size = 64
     server.server_bind()
@@ -167,6 +195,7 @@ if __name__ == "__main__":
         if not scheduler.get_num_unfinished_requests() or not arrivals.empty():
             scheduler.add_request(arrivals.get())
         if scheduler.get_num_unfinished_requests():
+            step = scheduler.schedule()
             sleep(STEP_S)
-            for sequence in scheduler.update_from_output():
+            for sequence in scheduler.update_from_output(step):
                 sequence.ended.release()

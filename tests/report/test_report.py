@@ -129,7 +129,7 @@ def test_noise_asks_for_more_rounds_and_drift_for_a_warm_up(said, csv_file):
     rounds = {"batch": 1, "j_per_token": [0.98, 1, 1.02]}
     assert "About 4 more rounds (--repeats 7)" in said("report", csv_file(**rounds, flags="noisy"))
     drifting = said("report", csv_file(**rounds, flags="noisy;drift"))
-    assert "Warm the machine up" in drifting
+    assert "Raise --warm-up" in drifting
     assert "--repeats" not in drifting
 
 

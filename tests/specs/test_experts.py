@@ -1,6 +1,6 @@
 import pytest
 
-from energy.specs.experts import active_params
+from energy.specs.parameters import active_params
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,12 @@ from energy.errors import EnergyError
 
 from .metrics import Metrics
 from .program import cannot_start, ending, quoted
+from .start_progress import StartProgress
 from .tether import members_of, tethered
 
 HOST = "127.0.0.1"
 _POLL_S = 0.02
+_HEALTH_S = 2.0
 _TAIL_BYTES = 1 << 16
 _IDLE_SHARE = 0.002  # of a core: what a server spends on its timers when it does no work
 
@@ -73,9 +75,16 @@ class LaunchedServer:
         except OSError as error:
             raise cannot_start(self.name, error) from None
         began_s, shown = perf_counter(), None
+        progress = StartProgress()
         while not self._is_healthy():
             self.check_alive()
-            if (now := stage(self.log(_TAIL_BYTES))) != shown:
+            log = self.log(_TAIL_BYTES)
+            if progress.stalled_s(log, members_of(self._child)) > self._timeout_s:
+                raise self._failure(
+                    f"made no progress in starting for {self._timeout_s:g} s",
+                    "Mend what the log names, or raise --timeout.",
+                )
+            if (now := stage(log)) != shown:
                 shown = now
                 report_loading(f"{self.name}: {now}" if now else f"Starting {self.name}")
             sleep(min(_POLL_S + (perf_counter() - began_s) / 50, 1))
@@ -137,15 +146,17 @@ class LaunchedServer:
 
     def _is_healthy(self) -> bool:
         with suppress(OSError, HTTPException):
-            return self._exchange("/health", None, patient=True)[0] == 200
+            return self._exchange("/health", None, _HEALTH_S)[0] == 200
         return False
 
-    def _exchange(self, path: str, body: bytes | None, patient: bool = False) -> tuple[int, bytes]:
-        connection = HTTPConnection(HOST, self.port, self._timeout_s)  # it knows of no proxy
+    def _exchange(self, path: str, body: bytes | None, most_s: float = 0) -> tuple[int, bytes]:
+        """Without `most_s`, it waits for as long as the server works."""
+        connection = HTTPConnection(HOST, self.port, most_s or self._timeout_s)  # knows of no proxy
         headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
         try:
             connection.request("GET" if body is None else "POST", path, body, headers)
-            self._wait_for(connection.sock, float("inf") if patient else self._timeout_s)
+            if not most_s:
+                self._wait_for(connection.sock, self._timeout_s)
             response = connection.getresponse()
             return response.status, response.read()
         finally:

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 
-import numpy as np
-
 from energy import machine
-from energy.backend import Description, Facts, Target, Visit, Window
+from energy.backend import Description, Facts, Pace, Target, Visit, Window
 from energy.errors import EnergyError, TooLarge, first_line
 from energy.settings import Settings
-from energy.specs.shapes import PREFIX
-from energy.sweep.steady import steady_window
+from energy.sweep.steady import seconds_of, steady_window, step_seconds
 from energy.workloads import workload_of
 
 from ... import mac
+from ..prompts.tokenizer import flags_for, prompts_for
 
 try:
     import mlx.core as mx
@@ -28,6 +27,7 @@ from .memory import Footprint
 from .weights import check_name, open_weights
 from .work import Decode, Prefill, Request, Work, trunk_and_head
 
+PACE_STEPS = 8
 _OUT_OF_MEMORY = ("malloc", "bad_alloc", "Insufficient Memory", "OutOfMemory")
 
 
@@ -43,6 +43,7 @@ class MlxEngine:
         self.target = Target("apple" if device.on_metal() else "cpu")
         self._settings, self._workload = settings, workload_of(settings.workload)
         self._cleanup = ExitStack()
+        self._rehearsed: set[int] = set()
 
     def load(self) -> Description:
         self._cleanup.callback(mac.Awake().close)
@@ -79,36 +80,44 @@ class MlxEngine:
         facts: Facts = {"mlx": mx.__version__, "mlx_lm": version("mlx-lm"), **weights.facts()}
         if not self._workload.decode_only:
             facts["prefill_logits"] = "last" if trunk_and_head(weights.model) else "all"
-        random = (self._settings.model or "").startswith(PREFIX)
-        flags = frozenset({"random_weights"} if random else ())
+        self._prompts = prompts_for(self._settings, self._footprint.vocabulary)
+        facts["prompt_set"] = self._prompts.name
+        flags = frozenset(flags_for(self._settings, self._prompts, columns))
         return Description(columns, flags=flags, facts=facts | mac.versions())
 
     def work(self, batch: int) -> Work:
         """This many different sequences, ready to run. Each is the same in every batch."""
         settings = self._settings
-        need = self._footprint.need_bytes(self.weights, settings, batch, device.on_metal())
-        if need > (free := device.free_bytes()):
-            raise TooLarge(
-                f"Batch {batch} needs about {_gb(need)} beside the weights, "
-                f"but only {_gb(free)} can be had.",
-                "Use a smaller batch, fewer tokens or a smaller model.",
-            )
-        generator = np.random.default_rng(settings.seed)
-        ids = generator.integers(
-            self._footprint.vocabulary, size=(batch, settings.prompt_tokens + 1)
-        )
-        tokens = mx.array(ids.astype(np.uint32))
+        self._check_room(batch)
+        length = settings.prompt_tokens + self._workload.decode_only  # with the first step's input
+        tokens = mx.array([self._prompts.ids(row, length) for row in range(batch)], mx.uint32)
         if self._workload.whole_requests:
-            return Request(self.weights.model, tokens[:, :-1], settings.new_tokens)
+            return Request(self.weights.model, tokens, settings.new_tokens)
         if not self._workload.generates:
-            return Prefill(self.weights.model, tokens[:, :-1])
+            return Prefill(self.weights.model, tokens)
         return Decode(self.weights.model, tokens, settings.new_tokens)
+
+    def pace(self, batch: int) -> Pace:
+        self._check_room(batch)
+
+        def run(work: Work, steps: int) -> None:
+            work.run(steps)
+            work.finish()
+
+        with _explained(f"Batch {batch}"):
+            model, length = self.weights.model, self._settings.prompt_tokens
+            prefill = Prefill(model, mx.array([self._prompts.ids(0, length)], mx.uint32))
+            decode = Decode(model, mx.zeros((batch, 2), mx.uint32), PACE_STEPS)
+            step_s = step_seconds(partial(run, decode), PACE_STEPS)
+            return Pace(seconds_of(partial(run, prefill, 1)), step_s, prefills_per_visit=1)
 
     def window(self, visit: Visit) -> Window:
         assert visit.batch
         with _explained(f"Batch {visit.batch}"):
             work = self.work(visit.batch)
-            work.warm_up()
+            if visit.batch not in self._rehearsed and not visit.warming:
+                work.warm_up()
+                self._rehearsed.add(visit.batch)
 
             def edge() -> float:
                 work.finish()
@@ -122,6 +131,15 @@ class MlxEngine:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _check_room(self, batch: int) -> None:
+        need = self._footprint.need_bytes(self.weights, self._settings, batch, device.on_metal())
+        if need > (free := device.free_bytes()):
+            raise TooLarge(
+                f"Batch {batch} needs about {_gb(need)} beside the weights, "
+                f"but only {_gb(free)} can be had.",
+                "Use a smaller batch, fewer tokens or a smaller model.",
+            )
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import io
 import json
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +18,8 @@ from mlx_lm.utils import get_total_parameters, load_config, load_model, quantize
 from energy.backend import Facts
 from energy.errors import EnergyError, UsageError, first_line
 from energy.settings import Settings
-from energy.specs.experts import active_params, config_number
 from energy.specs.hub import fetching
+from energy.specs.parameters import Weight, config_number, count_params
 from energy.specs.shapes import random_config
 from energy.workloads import workload_of
 
@@ -66,8 +67,7 @@ class Weights:
         return config_number(self.config, *names)
 
     def columns(self) -> Facts:
-        total = get_total_parameters(self.model)
-        active = active_params(self.config, total, self._in_experts())
+        total, active = count_params(self.config, self._weights())
         return {
             "precision": self.precision,
             "params_b": total / 1e9,
@@ -81,12 +81,14 @@ class Weights:
             facts["quantization"] = f"{scheme.get('mode', 'affine')}/{scheme['group_size']}"
         return facts
 
-    def _in_experts(self) -> int:
-        return sum(
-            _parameters(layer)
-            for layer in self.model.modules()
-            if hasattr(layer, "num_experts") and getattr(layer.get("weight"), "ndim", 0) == 3
-        )
+    def _weights(self) -> Iterator[Weight]:
+        layers = dict(self.model.named_modules())
+        for name, array in tree_flatten(self.model.parameters()):
+            path, _, kind = name.rpartition(".")
+            if not hasattr(layer := layers.get(path), "bits") or kind == "bias":
+                yield Weight(name, array.shape, array.size)
+            elif kind == "weight":  # and not its scales
+                yield Weight(name, array.shape, _parameters(layer))
 
 
 def check_name(settings: Settings) -> None:

@@ -2,12 +2,22 @@
 
 import secrets
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Literal
 
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
+PROBE = "Name a river."  # where only the fact of an answer matters
 
 Prompt = str | list[dict[str, str]]  # a text, or the messages of a conversation
 CacheBypass = Literal["cache_salt", "cache_prompt", "tag"]
+# Six digits, which tokenizers split alike whatever they are. The step visits them all. The start
+# is not seeded, since a server's cache outlives a run.
+_TAGS = (100_000 + n % 900_000 for n in count(secrets.randbelow(900_000), 556_231))
+
+
+def tagged(text: str) -> str:
+    """A cache matches from the start, so nothing after a new tag can."""
+    return f"{next(_TAGS)}. {text}"
 
 
 @dataclass(frozen=True)
@@ -30,9 +40,8 @@ class Dialect:
             body["cache_salt"] = secrets.token_hex(16)
         elif self.bypass == "cache_prompt":
             body["cache_prompt"] = False
-        elif self.bypass == "tag":  # a cache matches from the start, so nothing after this can
-            tagged = f"[{secrets.token_hex(4)}] {messages[0]['content']}"
-            messages = [messages[0] | {"content": tagged}, *messages[1:]]
+        elif self.bypass == "tag":
+            messages = [messages[0] | {"content": tagged(messages[0]["content"])}, *messages[1:]]
         if self.route == CHAT:
             return body | {"messages": messages}
         return body | {"prompt": messages[0]["content"]}

@@ -12,10 +12,11 @@ from energy.backend import Facts
 from energy.errors import UsageError
 from energy.settings import Settings, private
 
+from ..prompts.text import prompt_set
 from .answer import Failure
-from .dialect import CHAT, COMPLETIONS, CacheBypass, Dialect
+from .dialect import CHAT, COMPLETIONS, PROBE, CacheBypass, Dialect, tagged
+from .fitted_prompts import FittedPrompts
 from .own_prompts import OwnPrompts
-from .prompts import Prompts, fit_prompts
 from .traffic import Traffic
 
 Listed = dict[str, Any]  # an entry of /v1/models
@@ -38,14 +39,14 @@ _LLAMA_VERSION = re.compile(r"b\d+-[0-9a-f]+")
 _VLLM_VERSION = re.compile(r"vllm-(\d[\w.+]*)((?:-[tpd]p\d+|-ep)*)-\w+")
 _GGUF_TYPE = re.compile(r"[-._:](I?Q\d(?:_[0-9A-Z]+)+|B?F16|F32|MXFP4)$", re.IGNORECASE)
 _NOT_UNDERSTOOD = (400, 404, 405, 422, 501)
-_PROBE_WORDS = (4, 36)
 
 
 @dataclass(frozen=True)
 class Server:
     dialect: Dialect
-    prompts: Prompts | OwnPrompts
+    prompts: FittedPrompts | OwnPrompts
     alone_s: float  # the latency of a request that has the server to itself
+    first_token_s: float  # of that request
     columns: Facts
     facts: Facts
 
@@ -67,10 +68,13 @@ async def discover(traffic: Traffic, settings: Settings, own: OwnPrompts | None)
     engine, facts = await _software(traffic, str(model.get("owned_by")), fingerprint, settings)
     dialect = replace(dialect, running_usage=engine in ("vllm", "sglang"))
 
-    if own:
+    prompts = own or FittedPrompts(dialect, settings.prompt_tokens, settings.seed)
+    if isinstance(prompts, OwnPrompts):
         dialect = replace(dialect, bypass=_bypass(engine, fingerprint))
-        facts |= own.facts | {"cache_bypass": dialect.bypass}
-    prompts = own or await _fitted(traffic, dialect, settings.prompt_tokens)
+        facts |= prompts.facts | {"cache_bypass": dialect.bypass}
+    else:
+        await prompts.begin(traffic)
+        facts["prompt_set"] = prompt_set()
     # If the longest prompt fits the server's context, all do.
     alone = await traffic.ask(dialect, own.longest if own else prompts.draw(), settings.new_tokens)
 
@@ -80,7 +84,8 @@ async def discover(traffic: Traffic, settings: Settings, own: OwnPrompts | None)
         "route": dialect.route,
         "ignore_eos": dialect.ignore_eos,
     }
-    return Server(dialect, prompts, alone.ended_s - alone.sent_s, columns | _sizes(model), facts)
+    times_s = alone.ended_s - alone.sent_s, alone.chunks_s[0] - alone.sent_s
+    return Server(dialect, prompts, *times_s, columns | _sizes(model), facts)
 
 
 async def _software(
@@ -115,14 +120,6 @@ def _bypass(engine: str, fingerprint: str) -> CacheBypass:
     return "cache_prompt" if engine == "llama.cpp" else "tag"
 
 
-async def _fitted(traffic: Traffic, dialect: Dialect, wanted_tokens: int) -> Prompts:
-    short, long = [
-        (words, (await traffic.ask(dialect, Prompts(words).draw(), 1)).prompt_tokens)
-        for words in _PROBE_WORDS
-    ]
-    return fit_prompts(wanted_tokens, short, long)
-
-
 async def _dialect(traffic: Traffic, model: str, own: OwnPrompts | None) -> tuple[Dialect, str]:
     """The first way of asking that the server accepts, and the fingerprint of its answer."""
     named, routes = traffic.client.named_route, [COMPLETIONS, CHAT]
@@ -135,7 +132,7 @@ async def _dialect(traffic: Traffic, model: str, own: OwnPrompts | None) -> tupl
         for ignore_eos in (False,) if own else (True, False):
             dialect = Dialect(model, route, ignore_eos)
             try:
-                answer = await traffic.ask(dialect, Prompts(_PROBE_WORDS[0]).draw(), 1)
+                answer = await traffic.ask(dialect, tagged(PROBE), 1)
             except Failure as failure:
                 if failure.status not in _NOT_UNDERSTOOD:
                     raise
@@ -150,7 +147,7 @@ async def _is_mlx(traffic: Traffic, listed: list[Listed]) -> bool:
         return False
     with suppress(Failure):
         dialect = Dialect(_MLX_DEFAULT, traffic.client.named_route or COMPLETIONS, False)
-        answer = await traffic.ask(dialect, Prompts(_PROBE_WORDS[0]).draw(), 1)
+        answer = await traffic.ask(dialect, tagged(PROBE), 1)
         return bool(_MLX_VERSION.fullmatch(answer.fingerprint))
     return False
 

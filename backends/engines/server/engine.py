@@ -3,7 +3,7 @@
 import os
 import re
 
-from energy.backend import Description, Target, Visit, Window
+from energy.backend import Description, Pace, Target, Visit, Window
 from energy.errors import UsageError
 from energy.settings import Settings
 
@@ -29,6 +29,9 @@ class ServerEngine:
 
     def load(self) -> Description:
         return self._serving.meet(self._client, self._model)
+
+    def pace(self, batch: int) -> Pace:
+        return self._serving.pace(batch)
 
     def window(self, visit: Visit) -> Window:
         return self._serving.window(visit)

@@ -81,7 +81,7 @@ async def hold_concurrency(
             if whole and answer.ended_s - start_s >= visit.seconds:
                 break
         stretch = Stretch(start_s, visit.edge(), thread_time() - cpu_s)
-        await _until_reported(visit, stretch)
+        await until_reported(visit, stretch.end_s)
         return stretch
     finally:
         holding = False
@@ -132,7 +132,7 @@ async def hold_rate(
             await asyncio.sleep(start_s + repeats * period_s - perf_counter())
         end_s, cpu_s = visit.edge(), thread_time() - cpu_s
         stretch = Stretch(start_s, end_s, cpu_s, repeats * len(pattern), unsent)
-        await _until_reported(visit, stretch)
+        await until_reported(visit, stretch.end_s)
         return stretch
     finally:
         arriving.cancel()
@@ -151,6 +151,6 @@ def arrival_pattern(arrivals: int, rate_per_s: float, rng: Random) -> list[float
     return sorted((time - times[first]) % period_s for time in times)
 
 
-async def _until_reported(visit: Visit, stretch: Stretch) -> None:
-    while not visit.reported(stretch.end_s):
+async def until_reported(visit: Visit, time_s: float) -> None:
+    while not visit.reported(time_s):
         await asyncio.sleep(TICK_S)

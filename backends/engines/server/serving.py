@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+import math
 import sys
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
+from time import perf_counter
 from typing import Any, TypeVar
 
-from energy.backend import Description, Facts, Visit, Window
+from energy.backend import Description, Facts, Pace, Visit, Window
 from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.settings.batches import LARGEST
@@ -18,11 +20,12 @@ from energy.settings.batches import LARGEST
 from ...address import Address
 from .answer import Request
 from .client import Client
+from .dialect import PROBE, tagged
 from .discover import Server, discover
 from .figures import window_of
-from .loads import hold_concurrency, hold_rate
+from .fitted_prompts import FittedPrompts
+from .loads import Stretch, hold_concurrency, hold_rate, until_reported
 from .own_prompts import OwnPrompts, text_of
-from .prompts import LEAST_WORDS, Prompts
 from .traffic import Traffic
 
 OTHER_FILES = 128  # kept free for the run folder and the meters
@@ -70,15 +73,24 @@ class Serving:
         columns = self._server.columns | {k: v for k, v in stated.items() if v is not None}
         return Description(columns, facts=self._server.facts)
 
+    def pace(self, batch: int) -> Pace:
+        server = self._server
+        step_s = (server.alone_s - server.first_token_s) / self._settings.new_tokens
+        return Pace(server.first_token_s, step_s)
+
     def window(self, visit: Visit) -> Window:
         self._check_batch(visit.batch or 0)
+        if isinstance(prompts := self._server.prompts, FittedPrompts):
+            counting = Traffic(self._client, self._settings.timeout)
+            with suppress(EnergyError):  # the window judges a server that fails
+                _run(counting.watching(prompts.stock(counting, visit.batch or 1)))
         traffic = Traffic(self._client, self._settings.timeout)
         window = _run(traffic.watching(self._measure(traffic, visit)))
         # A server notices an abandoned request only when it comes to it. Once one more has been
         # through the queue, none is left to load the next window. If it fails, so will that one.
         with suppress(EnergyError):
             last = Traffic(self._client, self._settings.timeout)
-            _run(last.watching(last.ask(self._server.dialect, Prompts(LEAST_WORDS).draw(), 1)))
+            _run(last.watching(last.ask(self._server.dialect, tagged(PROBE), 1)))
         return window
 
     async def _measure(self, traffic: Traffic, visit: Visit) -> Window:
@@ -87,12 +99,20 @@ class Serving:
         def send() -> Request:
             return traffic.send(server.dialect, server.prompts.draw(), new_tokens)
 
-        if visit.batch:
-            stretch = await hold_concurrency(traffic, send, visit, server.alone_s)
-        else:
-            stretch = await hold_rate(
-                traffic, send, visit, server.alone_s, self._most_flying, self._rng
-            )
+        def hold(visit: Visit) -> Coroutine[Any, Any, Stretch]:
+            if visit.batch:
+                return hold_concurrency(traffic, send, visit, server.alone_s)
+            return hold_rate(traffic, send, visit, server.alone_s, self._most_flying, self._rng)
+
+        if visit.warming:  # a lead-in without end, which is broken off
+            holding = asyncio.create_task(hold(replace(visit, lead_in_s=math.inf)))
+            try:
+                await until_reported(visit, began_s := perf_counter())
+            finally:
+                holding.cancel()
+                await asyncio.wait([holding])
+            return Window(began_s, perf_counter(), 0)
+        stretch = await hold(visit)
         # Token counts come at an answer's end, so wait for those with tokens in the window.
         streams = any(request.streamed for request in traffic.ended)
 

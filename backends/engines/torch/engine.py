@@ -3,18 +3,20 @@
 import gc
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from time import perf_counter
 
 import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from energy import machine
-from energy.backend import Description, Facts, Visit, Window
+from energy.backend import Description, Facts, Pace, Visit, Window
 from energy.errors import EnergyError, TooLarge, first_line
 from energy.settings import Settings
-from energy.sweep.steady import steady_window
+from energy.sweep.steady import seconds_of, steady_window, step_seconds
 from energy.workloads import workload_of
 
+from ..prompts.tokenizer import flags_for
 from . import choice, device, model, probe
 from .check import Reference
 from .classify import Classify
@@ -43,6 +45,7 @@ class TorchEngine:
     def load(self) -> Description:
         settings, blueprint = self._settings, self._blueprint
         dtype = device.choose_dtype(self.device, settings.dtype)
+        prompts = None
         with self._on_device(EnergyError, "The model does not fit in memory."):
             loaded = model.load_model(blueprint, self.device, dtype, settings)
             name = device.name(self.device)
@@ -56,7 +59,8 @@ class TorchEngine:
                 "weight_bytes": model.weight_bytes(loaded),
             }
             if self._workload.has_prompt:
-                columns["kv_bytes_per_token"] = self._set_up_text(loaded).kv_bytes
+                text = self._set_up_text(loaded)
+                columns["kv_bytes_per_token"], prompts = text.kv_bytes, text.source
             else:
                 work = Classify(loaded, settings.seed)
                 path = choice.choose_path(self._path_name, settings, loaded, 0)
@@ -76,9 +80,30 @@ class TorchEngine:
             "compute_precision": device.PRECISIONS[dtype],
             "copy_gb_s": round(copy_gb_s, 2),
         }
-        flags = {"plain_path": self._path_name == "plain", "random_weights": not blueprint.source}
-        raised = frozenset(flag for flag in flags if flags[flag])
-        return Description(columns, self.loop.path.mode, raised, facts)
+        flags = {"plain_path"} if self._path_name == "plain" else set()
+        if prompts:
+            facts["prompt_set"] = prompts.name
+            flags |= flags_for(settings, prompts, columns)
+        return Description(columns, self.loop.path.mode, frozenset(flags), facts)
+
+    def pace(self, batch: int) -> Pace | None:
+        if not self._workload.has_prompt:
+            return None
+        with self.holding(batch) as loop:
+            work, decodes = loop.work, self._workload.decode_only
+            if not decodes:  # a first step is the prefill
+                prefill_s = seconds_of(lambda: loop.run(1))
+                steps = min(work.segment_steps, 8)
+                rest_s = max(seconds_of(lambda: loop.run(steps)) - prefill_s, 0)
+                return Pace(prefill_s / batch, rest_s / max(steps - 1, 1))
+            step_s = step_seconds(loop.run, work.segment_steps)
+            loop.release()
+            work.clear()
+            began_s = perf_counter()
+            work.prepare(1)
+            device.synchronise(self.device)
+            prefill_s = perf_counter() - began_s
+        return Pace(prefill_s, step_s, prefills_per_visit=int(self._path_name == "plain"))
 
     def window(self, visit: Visit) -> Window:
         assert visit.batch

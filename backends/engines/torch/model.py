@@ -14,8 +14,8 @@ from accelerate import init_empty_weights  # type: ignore[import-untyped]
 
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
-from energy.specs.experts import active_params
 from energy.specs.hub import fetching
+from energy.specs.parameters import Weight, count_params, is_for_text
 from energy.specs.shapes import random_config
 from energy.workloads import workload_of
 
@@ -35,6 +35,7 @@ class Blueprint:
     config: Any
     builder: Any  # an AutoModel class
     trusted: bool
+    stored_params: int  # with a vision tower, which is loaded but does no work
     params: int
     active_params: int | None
 
@@ -56,11 +57,6 @@ def read_blueprint(settings: Settings) -> Blueprint:
     name, trusted = settings.model or "", settings.trust_remote_code
     workload = workload_of(settings.workload)
     classify = not workload.has_prompt
-    builder = (
-        transformers.AutoModelForImageClassification
-        if classify
-        else transformers.AutoModelForCausalLM
-    )
     shape = random_config(name)
     source = None if shape else locate(name)
     with fetching(name), quiet():
@@ -68,8 +64,7 @@ def read_blueprint(settings: Settings) -> Blueprint:
             config = transformers.AutoConfig.for_model(**shape)
         else:
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=trusted)
-        remote = builder.__name__ in getattr(config, "auto_map", {})
-        if type(config) not in builder._model_mapping and not remote:
+        if not (builder := _builder(config, classify)):
             kind = "an image classifier" if classify else "a causal language model"
             raise UsageError(
                 f"{name} is not {kind}.",
@@ -81,7 +76,22 @@ def read_blueprint(settings: Settings) -> Blueprint:
             check_context(name, limit and max(limit, 0), settings.prompt_tokens + new_tokens)
         with torch.device("meta"):
             outline = builder.from_config(copy.deepcopy(config), trust_remote_code=trusted)
-    return Blueprint(name, source, config, builder, trusted, *_count_params(outline))
+    weights = [Weight(n, weight.shape, weight.numel()) for n, weight in outline.named_parameters()]
+    stored = sum(weight.params for weight in weights)
+    counts = (stored, stored) if classify else count_params(_text_config(outline), weights)
+    return Blueprint(name, source, config, builder, trusted, stored, *counts)
+
+
+def _builder(config: Any, classify: bool) -> Any:
+    """Some language models, such as `mistral3`, are saved only together with a vision tower."""
+    builders = [transformers.AutoModelForImageClassification]
+    if not classify:
+        builders = [transformers.AutoModelForCausalLM]
+        if not getattr(config, "is_encoder_decoder", False):
+            builders.append(transformers.AutoModelForImageTextToText)
+    remote = getattr(config, "auto_map", {})
+    suited = (b for b in builders if type(config) in b._model_mapping or b.__name__ in remote)
+    return next(suited, None)
 
 
 def load_model(
@@ -101,7 +111,7 @@ def load_model(
         if settings.quantize:
             quantise(model, settings.quantize, device, dtype)
         # Left on `auto`, experts are run one way at small batches and another at large ones.
-        if getattr(model.config, "_experts_implementation", None) == "auto":
+        if getattr(model.config.get_text_config(), "_experts_implementation", None) == "auto":
             model.set_experts_implementation("grouped_mm")
     return model.eval().requires_grad_(False)
 
@@ -109,7 +119,7 @@ def load_model(
 def _check_room(
     blueprint: Blueprint, device: torch.device, dtype: torch.dtype, bits: int | None
 ) -> None:
-    need = blueprint.params * (blueprint.bits or 8 * dtype.itemsize) / 8
+    need = blueprint.stored_params * (blueprint.bits or 8 * dtype.itemsize) / 8
     if bits:  # with the scales, and the largest matrix while it is packed
         largest = blueprint.config.vocab_size * blueprint.config.hidden_size
         need = blueprint.params * (bits + 32 / GROUP) / 8 + largest * (dtype.itemsize + 2)
@@ -173,7 +183,11 @@ def precision(blueprint: Blueprint, model: Model, quantised_to: int | None) -> s
 
 def weight_bytes(model: Model) -> int:
     stored = model.state_dict(keep_vars=True)  # quantisers keep weights in buffers too
-    tensors = {id(t): t for t in chain(model.parameters(), stored.values()) if torch.is_tensor(t)}
+    named = chain(model.named_parameters(), stored.items())
+    if model.main_input_name == "input_ids":
+        config = _text_config(model)
+        named = chain(pair for pair in named if is_for_text(pair[0], config))
+    tensors = {id(tensor): tensor for _, tensor in named if torch.is_tensor(tensor)}
     return sum(tensor.nbytes for tensor in tensors.values())
 
 
@@ -191,8 +205,5 @@ def quiet() -> Iterator[None]:
         logging._tqdm_active = bars
 
 
-def _count_params(model: Model) -> tuple[int, int | None]:
-    sizes = {name: weight.numel() for name, weight in model.named_parameters()}
-    total = sum(sizes.values())
-    in_experts = sum(size for name, size in sizes.items() if ".experts." in name)
-    return total, active_params(model.config.get_text_config().to_dict(), total, in_experts)
+def _text_config(model: Model) -> dict[str, Any]:
+    return dict(model.config.get_text_config().to_dict())

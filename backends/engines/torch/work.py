@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from energy.settings import Settings
 from energy.workloads import workload_of
 
+from ..prompts.tokenizer import prompts_for
+from ..prompts.tokens import TokenPrompts
 from .model import Model
 
 PREFILL_TOKENS = 1024  # in one pass, so that prefill is not what limits the batch
@@ -67,6 +68,7 @@ class Text:
     new_tokens: int
     seed: int
     vocabulary: int
+    source: TokenPrompts
     kv_bytes: int  # per cached token
     state_bytes: int  # per sequence: what recurrent layers keep
     pass_bytes: int  # per token in a pass, generously: activations and attention scores
@@ -76,6 +78,7 @@ class Text:
         config = model.config.get_text_config()
         new_tokens = settings.new_tokens if workload_of(settings.workload).generates else 0
         vocabulary, hidden = model.get_input_embeddings().weight.shape
+        vocabulary = min(vocabulary, config.vocab_size)
         inner = getattr(config, "intermediate_size", None)
         numbers = 8 * hidden + 3 * (inner if isinstance(inner, int) else 4 * hidden)
         scores = getattr(config, "num_attention_heads", 0) * (settings.prompt_tokens + new_tokens)
@@ -83,7 +86,8 @@ class Text:
             settings.prompt_tokens,
             new_tokens,
             settings.seed,
-            min(vocabulary, config.vocab_size),
+            vocabulary,
+            prompts_for(settings, vocabulary),
             kv_bytes,
             state_bytes,
             (numbers + scores) * model.dtype.itemsize,
@@ -94,12 +98,8 @@ class Text:
         return self.prompt_tokens + self.new_tokens
 
     def prompts(self, rows: range, device: torch.device) -> Tensor:
-        """Random prompts. Each row has its own, the same at every batch size."""
-        size = self.prompt_tokens
-        ids = [
-            np.random.default_rng([self.seed, r]).integers(self.vocabulary, size=size) for r in rows
-        ]
-        return torch.from_numpy(np.stack(ids)).to(device)
+        ids = [self.source.ids(row, self.prompt_tokens) for row in rows]
+        return torch.tensor(ids, device="cpu").to(device)
 
     def working_bytes(self, batch: int, tokens_in_pass: int) -> int:
         return tokens_in_pass * self.pass_bytes + batch * self.vocabulary * 8

@@ -12,7 +12,7 @@ from time import perf_counter, sleep
 from energy import machine
 from energy.backend import Conditions, Facts, Meter, Target
 from energy.errors import EnergyError
-from energy.power.sensor import Reading, Sensor
+from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.readers.logs.apple import CHIP, DEAD_S, Sample, alive_rails, boundaries_of, dead_cpu
 
 from ... import mac
@@ -43,6 +43,7 @@ class MacMeter(Meter):
         self._cpu_still_s = 0.0
         self._system_only = False
         self._dropped = 0
+        self._gpu: DeviceState | None = None
         self._joules: Counter[str] = Counter()  # since the conditions were last asked for
         self._pressure_now = self._pressure_worst = -1  # indices into mac.PRESSURES
         self._facts: Facts = mac.versions()
@@ -98,6 +99,9 @@ class MacMeter(Meter):
         readings, self._ready = self._ready, []
         return readings
 
+    def state(self) -> list[DeviceState]:
+        return [self._gpu] if self._gpu and self._target.kind != "cpu" else []
+
     def conditions(self) -> Conditions:
         state = mac.conditions()
         flags, facts = set(state.flags), self._facts | state.facts
@@ -148,6 +152,7 @@ class MacMeter(Meter):
         self._end_s = end_s
         self._lengths_s.append(sample.seconds)
         self._note_pressure(sample.thermal_pressure)
+        self._gpu = sample.gpu
         if not sample.possible:
             self._dropped += 1
             return

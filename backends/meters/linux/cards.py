@@ -8,9 +8,10 @@ from energy import machine
 from energy.backend import Target
 from energy.errors import UsageError
 from energy.machine import read_value
+from energy.power.sensor import DeviceState
 
 from .rails import Counter, Gauge
-from .sources import Source, folders
+from .sources import Source, folders, scaled
 
 PROCESSES = Path("/proc")
 BACKENDS = {"amdgpu": "rocm", "i915": "intel", "xe": "intel"}  # by driver
@@ -24,7 +25,16 @@ class Card(Source):
     backend: str
     folder: Path  # of the PCI device
     slots: tuple[str, ...]  # each die's PCI address, as `slot` spells it
+    sensors: Path  # its folder under hwmon
     integrated: bool = False  # it shares its reading with the CPU
+
+    def state(self) -> DeviceState:
+        return DeviceState(
+            temperature_c=scaled(self.sensors / "temp1_input", 1e-3),
+            clock_mhz=scaled(self.sensors / "freq1_input", 1e-6),
+            memory_clock_mhz=scaled(self.sensors / "freq2_input", 1e-6),
+            utilisation_pct=scaled(self.folder / "gpu_busy_percent", 1),
+        )
 
     @property
     def asleep(self) -> bool:
@@ -104,6 +114,7 @@ def _card(folder: Path, rail: str) -> Card:
         device=read_value(device / "product_name") or f"{maker} GPU {model[2:]}".strip(),
         backend=backend,
         folder=device,
+        sensors=folder,
         slots=(slot(device.name),),
     )
     if backend == "intel":

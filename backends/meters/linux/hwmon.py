@@ -7,7 +7,7 @@ from time import perf_counter
 from energy import machine
 from energy.backend import Conditions, Meter, MeterTraits, Target
 from energy.errors import EnergyError, NoSensor, UsageError
-from energy.power.sensor import Reading, Sensor
+from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
 from ..gpu_queue import wait_for_torch
@@ -65,6 +65,9 @@ class HwmonMeter(Meter):
         with self._lock:
             readings, self._waiting = self._waiting + self._rails.read(perf_counter()), []
         return readings
+
+    def state(self) -> list[DeviceState]:
+        return [] if self._target.kind == "cpu" else [card.state() for card in self._cards]
 
     def conditions(self) -> Conditions:
         if self._unsure:  # by now the model is loaded, so the engine has told all that it can

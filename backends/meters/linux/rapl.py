@@ -9,11 +9,12 @@ from energy.backend import Meter, Target
 from energy.errors import EnergyError, NoSensor
 from energy.machine import read_value
 from energy.metering.recorder import POLL_S
-from energy.power.sensor import Reading, Sensor
+from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
 from .cards import working_cards
 from .rails import Counter, Rails, number
+from .sources import folders, scaled
 
 ROOT = Path("/sys/class/powercap")
 
@@ -44,6 +45,7 @@ class RaplMeter(Meter):
         counted = {rail: zones[rail] for rail in self._packages + self._memory}
         self._rails = Rails(counted, perf_counter())
         self._columns = machine.device_columns([machine.cpu_name()])
+        self._thermometers = [f / "temp1_input" for f in folders("coretemp", "k10temp")]
         self._on_a_card = target.kind == "cuda" or any(
             not card.integrated for card in working_cards(target)
         )
@@ -62,6 +64,9 @@ class RaplMeter(Meter):
 
     def poll(self) -> list[Reading]:
         return self._rails.read(perf_counter())
+
+    def state(self) -> list[DeviceState]:
+        return [DeviceState(scaled(file, 1e-3)) for file in self._thermometers]
 
     def close(self) -> None:
         pass

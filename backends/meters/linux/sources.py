@@ -45,6 +45,11 @@ class Source:
             return False
 
 
+def scaled(path: Path, factor: float) -> float | None:
+    """A reading that a measurement can do without."""
+    return int(text) * factor if (text := read_value(path)).isdecimal() else None
+
+
 def folders(*drivers: str) -> list[Path]:
     """Where these drivers keep their files. Older ones use the device's own folder."""
     places = (place for hwmon in sorted(ROOT.glob("*")) for place in (hwmon, hwmon / "device"))

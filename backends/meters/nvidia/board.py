@@ -4,7 +4,7 @@ import re
 
 from energy.backend import Conditions, Facts
 from energy.errors import EnergyError
-from energy.power.sensor import Reading
+from energy.power.sensor import DeviceState, Reading
 
 from ...nvidia import Handle, ask, name_of, pynvml
 from ..period import UpdatePeriod
@@ -36,12 +36,12 @@ class Board:
                     "Use `--meter none`, with a wall meter's log for `energy report --power-log`.",
                 )
             self.address = f"legacy:{self.address}"
-            architecture = ask(pynvml.nvmlDeviceGetArchitecture, handle)
+            architecture = ask("nvmlDeviceGetArchitecture", handle)
             older = architecture is not None and architecture < pynvml.NVML_DEVICE_ARCH_AMPERE
             self.average_s = 0.0 if older or self.instant_only else 1.0
 
-        enforced_mw = ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
-        range_mw = ask(pynvml.nvmlDeviceGetPowerManagementLimitConstraints, handle) or [0]
+        enforced_mw = ask("nvmlDeviceGetEnforcedPowerLimit", handle)
+        range_mw = ask("nvmlDeviceGetPowerManagementLimitConstraints", handle) or [0]
         # A laptop's limit moves with load, and real spikes pass it, so the bound is loose.
         self.limit_w = max(enforced_mw or 0, *range_mw) / 1000 or None
         self._possible_w = 2 * self.limit_w + 50 if self.limit_w else NO_BOARD_DRAWS_W
@@ -81,20 +81,29 @@ class Board:
 
     def watch_clocks(self) -> None:
         """Throttling can end with the load, so this is asked during windows too."""
-        reasons = ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, self.handle)
+        reasons = ask("nvmlDeviceGetCurrentClocksEventReasons", self.handle)
         if reasons is None:
-            reasons = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self.handle)
+            reasons = ask("nvmlDeviceGetCurrentClocksThrottleReasons", self.handle)
         self._reasons |= reasons or 0
+
+    def state(self) -> DeviceState:
+        rates = ask("nvmlDeviceGetUtilizationRates", self.handle)
+        return DeviceState(
+            temperature_c=ask("nvmlDeviceGetTemperature", self.handle, 0),
+            clock_mhz=ask("nvmlDeviceGetClockInfo", self.handle, pynvml.NVML_CLOCK_SM),
+            memory_clock_mhz=ask("nvmlDeviceGetClockInfo", self.handle, pynvml.NVML_CLOCK_MEM),
+            utilisation_pct=rates.gpu if rates else None,
+        )
 
     def conditions(self) -> Conditions:
         self.watch_clocks()
         flags = {"throttled"} if self._reasons & _THROTTLED else set()
         self._reasons = 0
-        if ask(pynvml.nvmlDeviceGetPowerSource, self.handle) == 1:
+        if ask("nvmlDeviceGetPowerSource", self.handle) == 1:
             flags.add("on_battery")
-        limit_mw = ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, self.handle)
+        limit_mw = ask("nvmlDeviceGetEnforcedPowerLimit", self.handle)
         facts: Facts = {
             f"{self._rail}_power_limit_w": limit_mw and limit_mw / 1000,
-            f"{self._rail}_temperature_c": ask(pynvml.nvmlDeviceGetTemperature, self.handle, 0),
+            f"{self._rail}_temperature_c": ask("nvmlDeviceGetTemperature", self.handle, 0),
         }
         return Conditions(frozenset(flags), facts)

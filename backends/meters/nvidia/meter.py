@@ -9,7 +9,7 @@ from time import perf_counter, sleep
 from energy import machine
 from energy.backend import Conditions, Meter, MeterTraits, Target
 from energy.errors import EnergyError
-from energy.power.sensor import Reading, Sensor
+from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
 from ...nvidia import ask, choose_boards, is_sliced, nvml, pynvml, silent_boards, uuids_at
@@ -31,7 +31,6 @@ class NvmlMeter(Meter):
     def __init__(self, target: Target, settings: Settings) -> None:
         self._target = target
         self._partial = b""
-        self._clocks_s = 0.0
         with ExitStack() as stack:
             stack.enter_context(nvml())
             uuids = target.gpu_uuids or uuids_at(target.pci_addresses)
@@ -75,23 +74,24 @@ class NvmlMeter(Meter):
 
     def poll(self) -> list[Reading]:
         readings, self._waiting = self._waiting + self._read(), []
-        if perf_counter() - self._clocks_s > 1:
-            self._clocks_s = perf_counter()
-            for board in self._boards:
-                board.watch_clocks()
         return readings
+
+    def state(self) -> list[DeviceState]:
+        for board in self._boards:
+            board.watch_clocks()
+        return [board.state() for board in self._boards]
 
     def counter_j(self) -> float | None:
         # A GH200's counter covers its CPU too, so it is no check on the GPU's power.
         if any("GH200" in board.name for board in self._boards):
             return None
-        counts = [ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, b.handle) for b in self._boards]
+        counts = [ask("nvmlDeviceGetTotalEnergyConsumption", b.handle) for b in self._boards]
         return None if None in counts else sum(counts) / 1000
 
     def conditions(self) -> Conditions:
         each = [board.conditions() for board in self._boards]
         facts = {name: value for found in each for name, value in found.facts.items()}
-        facts["nvidia_driver"] = ask(pynvml.nvmlSystemGetDriverVersion)
+        facts["nvidia_driver"] = ask("nvmlSystemGetDriverVersion")
         flags = frozenset(self._users.flags()).union(*(found.flags for found in each))
         return Conditions(flags, facts, tuple(board.uuid for board in self._boards))
 

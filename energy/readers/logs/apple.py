@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from energy.errors import EnergyError
+from energy.power.sensor import DeviceState
 
 CHIP = ("cpu", "gpu", "ane")
 MOST_WATTS = 2000.0  # no Mac's supply gives this much, so a counter has jumped
@@ -18,6 +19,7 @@ class Sample:
     seconds: float
     watts: Mapping[str, float]
     thermal_pressure: str | None = None
+    gpu: DeviceState | None = None
 
     def joules(self, rail: str) -> float:
         return self.watts[rail] * self.seconds

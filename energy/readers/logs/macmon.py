@@ -6,8 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from statistics import median
+from typing import Any
 
 from energy.errors import EnergyError
+from energy.power.sensor import DeviceState
 from energy.readers.logs.apple import CHIP, Capture, Sample, boundaries_in
 
 # `all_power` is left out: what it covers has changed between versions.
@@ -38,7 +40,19 @@ def parse_line(line: str | bytes) -> Sample | None:
     # counters, so whatever one of their zeros missed is in a later record.
     if watts.get("system") == 0:
         del watts["system"]
-    return Sample(stamp.timestamp(), 0.0, watts)
+    return Sample(stamp.timestamp(), 0.0, watts, gpu=_gpu_state(fields))
+
+
+def _gpu_state(fields: dict[str, Any]) -> DeviceState:
+    """The share in `gpu_usage` is scaled by the clock, so it is no utilisation."""
+    state = DeviceState()
+    match fields:
+        case {"temp": {"gpu_temp_avg": float(degrees)}} if degrees > 0:
+            state = state._replace(temperature_c=degrees)
+    match fields:
+        case {"gpu_usage": [int(clock_mhz), _]}:
+            state = state._replace(clock_mhz=clock_mhz)
+    return state
 
 
 def parse(lines: Iterable[str]) -> Capture:

@@ -10,6 +10,7 @@ from typing import Any
 from xml.parsers.expat import ExpatError
 
 from energy.errors import EnergyError, NoSensor
+from energy.power.sensor import DeviceState
 from energy.readers.logs.apple import CHIP, Capture, Sample, boundaries_in
 
 SLACK_S = 0.05  # a record is stamped a moment after its counters are read
@@ -135,7 +136,10 @@ def _plist_sample(fields: dict[str, Any]) -> Sample:
     watts = {rail: mj / 1e3 / seconds for rail, mj in millijoules.items() if mj is not None}
     pressure = fields.get("thermal_pressure")
     end_utc_s = fields["timestamp"].replace(tzinfo=UTC).timestamp()
-    return Sample(end_utc_s, seconds, watts, str(pressure).lower() if pressure else None)
+    gpu = fields.get("gpu", {})
+    busy_pct = 100 * (1 - gpu["idle_ratio"]) if "idle_ratio" in gpu else None
+    state = DeviceState(clock_mhz=gpu.get("freq_hz"), utilisation_pct=busy_pct)  # it is in MHz
+    return Sample(end_utc_s, seconds, watts, str(pressure).lower() if pressure else None, state)
 
 
 def _number(text: str) -> float:

@@ -21,7 +21,7 @@ from energy.store.derive import counted
 from energy.store.folder import read_manifest, read_windows
 from energy.store.manifest import Manifest
 from energy.version import VERSION
-from energy.words import capital, count, figure, item, listed
+from energy.words import capital, count, figure, item, listed, time_span
 from energy.workloads import workload_of
 
 TOOL = "energy-per-token"
@@ -30,6 +30,7 @@ _VERSION = re.compile(r"[vb]?\d+(\.\d+\S*)|b\d+\S*")
 _SETTINGS = {
     "threads": "a thread count of {}",
     "power_mode": "the power mode {}",
+    "prompt_set": "the tool's prompts ({})",
     "prompts_sha256": "our own prompts (SHA-256 {})",
 }
 
@@ -185,6 +186,10 @@ def _protocol(rows: list[Row], manifests: Mapping[Path, Manifest]) -> list[str]:
     text = f"each load was measured in {rounds} round{'' if rounds == '1' else 's'}"
     if rounds != "1":
         text += ", taken up and down in turn to cancel drift"
+    parts = [part for manifest in manifests.values() for part in manifest.parts]
+    warm_ups = [part.warm_up_s for part in parts if not part.discarded]
+    if any(warm_ups):
+        text = f"after a warm-up of {time_span(min(warm_ups), max(warm_ups))}, {text}"
     return [f"{text}, in windows{length} that lay inside steady work"]
 
 

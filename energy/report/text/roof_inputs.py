@@ -56,7 +56,7 @@ def roofline_from(given: RoofOptions, rows: list[Row]) -> tuple[Roofline, Lines]
         roofs, about = _with_device(roofs, given, given.device)
         heading.append(("Device", about))
     if given.model:
-        origin = "file" if is_gguf(given.model) else "config"
+        origin = "config" if "weight_bytes" in roofs.assumed and not given.bits else "files"
         heading.append(("Model", f"{given.model}, sized from its {origin}"))
     overruled = {"bandwidth_gb_s": given.bandwidth, "tflops": given.tflops}
     assumed = {name: text for name, text in roofs.assumed.items() if not overruled.get(name)}
@@ -77,18 +77,21 @@ def _with_model(roofs: Roofline, given: RoofOptions, of_run: bool) -> Roofline:
         roofs = _with_gguf(roofs, given.model)
     elif given.model:
         size = model_size(given.model)
-        if not (given.bits or size.bits):
+        in_file = size.stored_bytes is not None
+        if not (given.bits or size.bits or in_file):
             raise UsageError(
                 f"{given.model} does not say how wide its weights are.", "Give --bits."
             )
-        bits = given.bits or size.bits or math.nan
+        bits = given.bits or size.bits or 8 * (size.stored_bytes or 0) / size.params
         roofs = replace(
             roofs,
             bits=bits,
             params_b=size.params / 1e9,
-            active_params_b=size.active_params / 1e9,
+            active_params_b=(size.active_params or math.nan) / 1e9,
+            weight_bytes=size.stored_bytes or math.nan,
+            assumed={name: text for name, text in roofs.assumed.items() if name != "weight_bytes"},
             # Quantising the weights leaves the cache at 16 bits.
-            kv_bytes_per_token=size.kv_values_per_token * max(bits, 16) / 8,
+            kv_bytes_per_token=(size.kv_values_per_token or math.nan) * max(bits, 16) / 8,
         )
     elif given.params:
         roofs = replace(roofs, params_b=given.params, active_params_b=math.nan)

@@ -39,6 +39,7 @@ from energy.results.sweeps import (
 )
 from energy.settings import Settings
 from energy.store.manifest import Manifest
+from energy.sweep.plan import Load
 from energy.words import count, energy, figure, item, listed
 
 MANY_ROUNDS = 20
@@ -72,7 +73,7 @@ def summarise_run(
 
     details = [(TITLES[name], limit.text) for name, limit in limits.items()]
     if manifest and manifest.limit:
-        stop = f"At batch {manifest.limit.get('batch')}: {manifest.limit.get('detail')}."
+        stop = f"At {Load.of(manifest.limit)}: {manifest.limit.get('detail')}."
         details.append(("Climb stopped", stop))
     if tariff and priced:
         grids.append(cost_grid(sweep, tariff))
@@ -136,7 +137,9 @@ def _idle(rows: list[Row]) -> Lines:
         for row in (rows[0], *rows[1:][-1:])
     ]
     each = item(rows[0]["workload"])
-    text = f"{figure(rows[0]['idle_w'])} W, included. Above it, each {each} cost {listed(nets)}."
+    watts, low, high = (figure(rows[0][f"idle_w{end}"]) for end in ("", "_lo", "_hi"))
+    interval = f" (95% interval {low} to {high})" if known(rows[0]["idle_w_hi"]) else ""
+    text = f"{watts} W{interval}, included. Above it, each {each} cost {listed(nets)}."
     return [("Idle power", text)]
 
 
@@ -146,7 +149,7 @@ def _rounds(
     """How to narrow the intervals. More rounds do not help while the machine drifts."""
     flags, priced = flags_of(*rows), measured(rows, "j_per_token")
     if "drift" in flags:
-        advice = "More rounds will not help under drift. Warm the machine up, then measure again."
+        advice = "More rounds will not help under drift. Raise --warm-up, then measure again."
         return [("Rounds", advice)]
     if priced and not any(known(row["j_per_token_hi"]) for row in priced):
         lacking = [("Rounds", "There are no intervals: they need two rounds or more.")]

@@ -16,7 +16,7 @@ import energy
 from energy.errors import EnergyError
 from energy.sweep.runner import Runner
 
-PROBES = 4  # the requests with which the engine gets to know a server
+PROBES = 1  # the whole answer with which the engine gets to know a server
 TOO_LONG_FOR_VLLM = "max_tokens=512 cannot be greater than max_model_len=max_total_tokens=256."
 
 
@@ -137,7 +137,7 @@ def test_ctrl_c_ends_a_window_at_once(mock):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             for waited in count():
-                if len(server.bodies) > PROBES + 2:
+                if server.numbered > PROBES + 2:
                     break
                 assert process.poll() is None and waited < 2000
                 sleep(0.05)

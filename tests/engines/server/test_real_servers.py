@@ -12,14 +12,16 @@ from pytest import approx
 
 import energy
 from energy.store.folder import read_manifest
-from energy_backends.engines.server.prompts import ENDING, WORDS
+from energy_backends.engines.prompts.text import CLOSINGS, requests
 from energy_backends.engines.server.traffic import Traffic
 from fakes.gguf_model import write_gguf, write_tiny_folder
+
+WORDS = list(dict.fromkeys(re.findall(r"\b[A-Za-z]+\b", " ".join([*requests(), *CLOSINGS]))))
 
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    return write_tiny_folder(tmp_path_factory.mktemp("models") / "tiny", WORDS + ENDING.split())
+    return write_tiny_folder(tmp_path_factory.mktemp("models") / "tiny", WORDS)
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ import energy
 from energy.errors import EnergyError, TooLarge, TunedPathFailed, UsageError
 from energy.settings import Settings
 from energy_backends import nvidia
+from energy_backends.engines.prompts.tokens import RandomTokens
 from energy_backends.engines.torch import device, quantised, transformer, tuned
 from energy_backends.engines.torch.engine import TorchEngine
 from energy_backends.engines.torch.path import CodePath
@@ -232,7 +233,7 @@ def test_a_request_uses_no_tensor_off_the_gpu(fake_cuda, mode):
             model = transformers.Qwen3ForCausalLM._from_config(config, dtype=torch.bfloat16)
         if path.products:
             quantised.quantise(model, 4, cuda, torch.bfloat16)
-        text = tuned.Text(6, 7, 0, 200, 1, 0, 1)
+        text = tuned.Text(6, 7, 0, 200, RandomTokens(200, 0), 1, 0, 1)
         work = tuned.TunedRequest(transformer.Transformer(model, text.length, path), text)
         work.prepare(2)
         with cuda_graph.OnlyOnGpu():

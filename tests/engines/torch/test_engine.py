@@ -26,7 +26,7 @@ def test_a_cpu_sweep_counts_whole_segments_and_marks_its_estimate():
     assert all({"estimated", "random_weights"} <= set(f.split(";")) for f in results["flags"])
     assert (results["j_per_token"] > 0).all() and (results["bandwidth_gb_s"] > 0).all()
     assert results["kv_bytes_per_token"][0] == 2 * 2 * 2 * 16 * 4  # layers, k and v, heads, dim
-    windows = Path(results.attrs["folder"], "windows.csv").read_text().splitlines()[2:]
+    windows = Path(results.attrs["folder"], "windows.csv").read_text().splitlines()[2:-1]
     assert [int(row.split(",")[7]) % (4 * int(row.split(",")[3])) for row in windows] == [0, 0]
 
 

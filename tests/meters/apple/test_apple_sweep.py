@@ -12,7 +12,7 @@ pytest.importorskip("mlx_lm")
 from energy_backends.engines.mlx.engine import MlxEngine
 from energy_backends.meters.apple.macmon import MacmonMeter
 
-SWEEP = "run --backend apple --model random:tiny --new-tokens 4 --repeats 1 --out run"
+SWEEP = "run --backend apple --model random:tiny --new-tokens 4 --repeats 1 --warm-up 0 --out run"
 
 
 def chip_watts(batch):

@@ -20,13 +20,20 @@ INSTALL = (
 )
 SYSTEM_CONFIG = Path(os.environ.get("PROGRAMDATA", "/etc"), "llama.cpp", "config.ini")
 _DEVICE = re.compile(r"^ +(\w+): (.*) \((\d+) MiB, (\d+) MiB free\)", re.MULTILINE)
-# By the device's name or, under Vulkan, its maker. `auto` takes the first that is here.
+# By the device's name or, under Vulkan, its maker or brand. `auto` takes the first that is here.
 _BACKENDS = {
-    "cuda": r"^CUDA|NVIDIA",
+    "cuda": r"^CUDA|NVIDIA|\b(Tesla|Quadro|GeForce|TITAN|GRID|[RG]TX|CMP|P10\d-\d+|T\d{3,4})\b",
     "rocm": r"^ROCm|\bAMD\b|Radeon",
     "apple": r"^MTL|\bApple\b",
     "intel": r"Intel",
+    "cpu": r"llvmpipe|SwiftShader",  # Vulkan in software, which is taken only if it is named
 }
+# llama.cpp's list does not say which GPUs are integrated, so cards are known by their names.
+_CARD = re.compile(
+    r"\bRX (?!Vega \d\d? Graphics)|\bPRO (?!Graphics|\d)|Instinct|\bVII\b|NAVI|GFX12"  # AMD
+    r"|\b(A\d{2,3}M?|B[5-9]\d0?)\b|\bDG\d|\bBMG|Data Center",  # Intel
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Gpu:
     def backend(self) -> str | None:
         text = f"{self.name} {self.description}"
         return next((name for name, sign in _BACKENDS.items() if re.search(sign, text)), None)
+
+    @property
+    def is_card(self) -> bool:
+        return self.backend == "cuda" or bool(_CARD.search(self.description))
 
 
 @dataclass(frozen=True)
@@ -104,12 +115,13 @@ def check() -> str:
 def detect(settings: Settings) -> str:
     """The backend for `--backend auto`."""
     gpus = Build.find(settings.engine_path).gpus()
-    here = {gpu.backend for gpu in (_named(gpus, settings.device) if settings.device else gpus)}
+    gpus = _named(gpus, settings.device) if settings.device else gpus
+    here = {gpu.backend for gpu in gpus if gpu.is_card} - {None} or {gpu.backend for gpu in gpus}
     return next((name for name in _BACKENDS if name in here), "cpu")
 
 
 def choose_gpus(gpus: list[Gpu], backend: str, device: str | None) -> list[Gpu]:
-    """Those that `--device` names, or else the backend's first; none for the CPU."""
+    """Those that `--device` names, or else the backend's first, a card if it has one."""
     suited = [gpu for gpu in gpus if gpu.backend == backend]
     if backend != "cpu" and not suited:
         sees = listed([gpu.description for gpu in gpus]) if gpus else "only the CPU"
@@ -118,8 +130,9 @@ def choose_gpus(gpus: list[Gpu], backend: str, device: str | None) -> list[Gpu]:
             "Install a build for your GPU (https://github.com/ggml-org/llama.cpp/releases), "
             "or use `--backend cpu`.",
         )
-    chosen = _named(gpus, device) if device else suited[:1]
-    if any(gpu not in suited for gpu in chosen) or (suited and not chosen):
+    first = [] if backend == "cpu" else [max(suited, key=lambda gpu: gpu.is_card)]
+    chosen = _named(gpus, device) if device else first
+    if any(gpu not in suited for gpu in chosen) or (first and not chosen):
         raise UsageError(f"The {backend} backend cannot use {device}.", "Leave `--backend` out.")
     return chosen
 

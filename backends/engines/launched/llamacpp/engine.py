@@ -2,11 +2,12 @@
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from energy import machine
-from energy.backend import Description, Facts, Target, Visit, Window, report_loading
+from energy.backend import Description, Facts, Pace, Target, Visit, Window, report_loading
 from energy.errors import EnergyError, NoSensor, TooLarge
 from energy.settings import Settings
 from energy.specs.devices import find_device
@@ -23,7 +24,8 @@ from .build import NAME, Build, choose_gpus, confined
 from .failures import explained, ran_out_of_memory
 from .flags import CommandLine
 from .placement import Placement, placement_in, stage
-from .work import LockStep
+from .spare_slots import SpareSlots, groups_needed
+from .work import LockStep, PrefilledAgain
 
 # Only the first level tells where the weights went. It also logs a line for each pair of slots in
 # every request, so a server with many slots is started again at the second.
@@ -43,6 +45,7 @@ class LlamaEngine:
             local_files(settings.model or "")
         self._serving = Serving(settings) if self._workload.served else None
         self._server = LaunchedServer(NAME, settings.timeout)
+        self._segment_s: float | None = None  # at batch 1, if the model cannot be rewound
         self.target = Target(settings.backend, pids=(os.getpid(),))
 
     def load(self) -> Description:
@@ -52,7 +55,12 @@ class LlamaEngine:
         self._slot_tokens = slots.slot_tokens(settings, model, served_tokens)
         probed = not self._gpus and not find_device(machine.cpu_name())
         bandwidth_gb_s = cpu_bandwidth_gb_s() if probed else None
-        placement = self._start_largest()
+        placement = self._start_largest(slots.wanted_slots(settings, self._command))
+        try:
+            met = self._meet()
+        except PrefilledAgain:
+            placement = self._start_with_spares()
+            met = self._meet()
         self._aim_at(placement)
         devices = [gpu.description for gpu in placement.gpus] or [machine.cpu_name()]
 
@@ -71,7 +79,7 @@ class LlamaEngine:
             "kv_bytes_per_token": round(kv_bytes),
         }
         facts: Facts = {
-            **self._meet(),
+            **met,
             **placement.facts,
             **(mac.versions() if settings.backend == "apple" else {}),
             "engine_version": self._build.version,
@@ -83,28 +91,56 @@ class LlamaEngine:
         flags = frozenset({"partial_offload"} if partial else ())
         return Description(columns, flags=flags, facts=facts)
 
+    def pace(self, batch: int) -> Pace:
+        with self._holding(batch):
+            return self._work.pace(batch)
+
     def window(self, visit: Visit) -> Window:
-        batch = visit.batch or 0
-        if batch > slots.MOST_SLOTS:
-            raise TooLarge(f"llama.cpp runs at most {slots.MOST_SLOTS} sequences at once.")
-        if batch > self._slots:
-            raise TooLarge(f"Memory holds {self._slots} sequences, not {batch}.", slots.SMALLER)
+        with self._holding(visit.batch):
+            return self._work.window(visit)
+
+    def close(self) -> None:
+        self._server.close()
+
+    @contextmanager
+    def _holding(self, batch: int | None) -> Iterator[None]:
+        """Work at this batch size, or without one under an arrival rate."""
+        each = 1 if self._segment_s is None else 2
+        why = "" if each == 1 else " This model cannot be rewound, so each takes two slots."
+        if batch and batch > (most := slots.MOST_SLOTS // each):
+            raise TooLarge(f"llama.cpp runs at most {most} sequences at once.{why}")
+        if batch and batch > (most := self._slots // each):
+            raise TooLarge(f"Memory holds {most} sequences, not {batch}.{why}", slots.SMALLER)
         try:
             with self._server.explaining():
-                return self._work.window(visit)
+                yield
+            return
         except EnergyError:
             if not ran_out_of_memory(self._server.log(1 << 12)):
                 raise
         self._start(INFO)  # a GPU's backend aborts, or stays broken, once memory has run out
         self._meet()
-        raise TooLarge(f"Batch {batch} does not fit in memory.", slots.memory_remedy(self._gpus))
+        if batch:
+            raise TooLarge(
+                f"Batch {batch} does not fit in memory.", slots.memory_remedy(self._gpus)
+            )
+        raise TooLarge(
+            "The requests in flight do not fit in memory.",
+            "Lower --rate, or allow fewer at once with `--engine-option parallel=N`.",
+        )
 
-    def close(self) -> None:
+    def _start_with_spares(self) -> Placement:
+        assert isinstance(self._work, LockStep)
+        with self._server.explaining():
+            self._segment_s = self._work.pace(1).step_s * self._settings.new_tokens
         self._server.close()
+        self._slot_tokens += slots.PADDING  # for a lead-in that is longer than a segment
+        groups = groups_needed(self._settings.window, self._segment_s)
+        return self._start_largest(slots.with_spares(self._settings, groups))
 
-    def _start_largest(self) -> Placement:
+    def _start_largest(self, wanted: list[int]) -> Placement:
         fitting = slots.fitting(
-            self._slot_tokens, self._settings, self._model, self._gpus, self._command
+            wanted, self._slot_tokens, self._settings, self._model, self._gpus, self._command
         )
         while True:
             self._slots = fitting[0]
@@ -117,7 +153,8 @@ class LlamaEngine:
                 # Fewer slots do not help weights that do not fit.
                 if not (fitting and isinstance(error, TooLarge) and "n_seq_max" in death.log):
                     raise error from None
-        placement = placement_in(self._server.log_up_to("new slot"), self._gpus, self._model)
+        log = self._server.log_up_to("new slot")
+        placement = placement_in(log, self._gpus, self._model, self._workload.decode_only)
         if self._slots > MOST_TRACED_SLOTS:
             self._start(INFO)
         return placement
@@ -125,7 +162,7 @@ class LlamaEngine:
     def _start(self, verbosity: int) -> None:
         self._server.close()
         self._server = server = LaunchedServer(NAME, self._settings.timeout, grace_s=0)
-        window = self._model.sliding_window + slots.WINDOW_SLACK
+        window = slots.window_tokens(self._model)
         command = self._command.words(
             {
                 "model": self._model.path,
@@ -140,6 +177,8 @@ class LlamaEngine:
                 # pass over the weights. In lock-step it would make each attend over all the others.
                 "kv-unified": self._workload.served,
                 "no-kv-unified": not self._workload.served,
+                # In lock-step, a prompt goes to the slot that holds most of it, however little.
+                "slot-prompt-similarity": 0.9 if self._workload.served else 0.01,
                 # It allows the rewind, and up to this length the cache is no larger for it.
                 "swa-full": self._workload.decode_only and self._slot_tokens <= window,
             }
@@ -155,9 +194,14 @@ class LlamaEngine:
                 self._work = self._serving
                 facts = self._serving.attach(self._server.url, self._server.key).facts
                 return {name: fact for name, fact in facts.items() if name != "served_model"}
-            self._work = LockStep(self._server, self._settings)
+            if self._segment_s is None:
+                self._work = LockStep(self._server, self._settings)
+            else:
+                length = slots.longest_sequence(self._slot_tokens, self._model)
+                spares = self._slots, length, self._segment_s
+                self._work = SpareSlots(self._server, self._settings, *spares)
             self._work.try_out()
-            return {}
+            return {"prompt_set": self._work.prompt_set}
 
     def _aim_at(self, placement: Placement) -> None:
         """So that the meters take the GPUs that hold the weights."""

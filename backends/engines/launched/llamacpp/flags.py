@@ -17,7 +17,6 @@ _LEAVE = "Leave it out."
 _ALWAYS = (
     *("--metrics", "--no-ui", "--offline", "--fit", "off", "--log-colors", "off"),
     *("--cache-ram", "0", "--no-cache-prompt", "--no-context-shift", "--ctx-checkpoints", "0"),
-    *("--slot-prompt-similarity", "0.9"),
 )
 # Of the help's first section, which is otherwise the user's. Any name of a flag stands for all.
 _RESERVED = {

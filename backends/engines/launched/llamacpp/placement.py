@@ -10,8 +10,11 @@ from .build import NAME, Gpu
 
 MIB = 1 << 20
 SLACK = 0.02  # of the weights: buffers are padded, and the log rounds
-_BUFFER = re.compile(r"(\S+) (model|KV) buffer size = +([\d.]+) MiB")
+_BUFFER = re.compile(r"(\S+) (model|KV|RS) buffer size = +([\d.]+) MiB")
 _ON_HOST = re.compile(r"CPU|AMX|BLAS|.*_Host")
+# With two counts, the first is for a prompt and the second for a step.
+_SPLITS = re.compile(r"\bgraph\b.*\bsplits = (\d+)(?:(?: \(with bs=\d+\),| /) (\d+))?")
+_SHARED = "Meta("  # stands for all the GPUs under `split-mode=tensor`, with the size of one's share
 _CACHE = re.compile(r"llama_kv_cache\w*: size = +([\d.]+) MiB \( *(\d+) cells,.* (\d+) seqs\)")
 _STAGES = {
     "warming up": "warming up",
@@ -36,7 +39,9 @@ def stage(log: str) -> str:
     return f"{now}, {min(len(dots[1]), 100)}%" if now and dots else now
 
 
-def placement_in(log: str, asked: list[Gpu], model: GgufModel) -> Placement:
+def placement_in(
+    log: str, asked: list[Gpu], model: GgufModel, decode_only: bool = True
+) -> Placement:
     buffers = [(name, kind, float(size) * MIB) for name, kind, size in _BUFFER.findall(log)]
     weights = [(name, size) for name, kind, size in buffers if kind == "model"]
     if not weights:
@@ -45,6 +50,8 @@ def placement_in(log: str, asked: list[Gpu], model: GgufModel) -> Placement:
         )
     on_gpus = [(name, size) for name, size in weights if not _ON_HOST.match(name)]
     gpus = [g for g in asked if any(re.search(rf"{g.name}(?!\d)", name) for name, _ in on_gpus)]
+    if shared := any(name.startswith(_SHARED) for name, _ in on_gpus):
+        gpus = asked
     if bool(gpus) != bool(asked) or (on_gpus and not gpus):
         where = on_gpus[0][0] if on_gpus else "the CPU"
         raise EnergyError(
@@ -53,24 +60,37 @@ def placement_in(log: str, asked: list[Gpu], model: GgufModel) -> Placement:
         )
 
     # A mapped buffer's size includes what lies between its tensors, so one sign is not enough.
-    gpu_bytes, slack = sum(size for _, size in on_gpus), SLACK * model.weight_bytes
+    logged_bytes, slack = sum(size for _, size in on_gpus), SLACK * model.weight_bytes
+    gpu_bytes = logged_bytes * (len(gpus) if shared else 1)
     left_behind = (
         gpu_bytes < model.weight_bytes - model.lookup_bytes - slack
-        and sum(size for _, size in weights) - gpu_bytes > model.lookup_bytes + slack
+        and sum(size for _, size in weights) - logged_bytes > model.lookup_bytes + slack
     )
-    cache_on_host = any(kind == "KV" and _ON_HOST.match(name) for name, kind, _ in buffers)
+    cache_on_host = any(kind != "model" and _ON_HOST.match(name) for name, kind, _ in buffers)
     layers = re.search(r"offloaded (\d+)/(\d+) layers", log) if gpus else None
     too_few = layers is not None and layers[1] != layers[2]
 
     addresses = dict(re.findall(r"using device (\w+) .*\((\w{4,8}:\w\w:\w\w\.\w)\)", log))
     facts: dict[str, str | int] = {"gpu_layers": f"{layers[1]}/{layers[2]}"} if layers else {}
+    splits = _graph_splits(log, decode_only) if gpus else 0
+    if splits:
+        facts["graph_splits"] = splits
+    # The CPU looks the tokens up, and then each GPU has its turn. Any more are operations that a
+    # GPU lacks, which move to the CPU while all layers still count as offloaded.
+    moved = splits > 1 + (1 if shared else len(gpus))
     if threads := re.search(r"n_threads = (\d+)", log):
         facts["threads"] = int(threads[1])
     caches = _CACHE.findall(log.replace("/", " "))  # `4/4 seqs` ends with the number of streams
     return Placement(
         gpus,
         tuple(addresses[gpu.name].lower() for gpu in gpus if gpu.name in addresses),
-        bool(gpus) and (left_behind or cache_on_host or too_few),
+        bool(gpus) and (left_behind or cache_on_host or too_few or moved),
         sum(float(size) * MIB / int(cells) / int(streams) for size, cells, streams in caches),
         facts,
     )
+
+
+def _graph_splits(log: str, decode_only: bool) -> int:
+    """The parts into which the work falls, by the device that does each; 0 if it is not logged."""
+    counts = [int(count) for count in (_SPLITS.findall(log) or [()])[-1] if count]
+    return max(counts[-1:] if decode_only else counts, default=0)

@@ -17,7 +17,7 @@ from .flags import CommandLine
 MOST_SLOTS = 256  # llama.cpp's LLAMA_MAX_SEQ
 SLOTS_UNDER_RATE = 32
 PADDING = 256  # llama.cpp rounds each slot up to a multiple of this
-WINDOW_SLACK = 512  # a sliding window's cache holds one more ubatch
+_WINDOW_SLACK = 512  # a sliding window's cache holds one more ubatch
 SMALLER = "Use a smaller model or quantisation, or fewer tokens."
 _SPARE_TOKENS = 2  # the server stops a sequence just short of its slot's end
 _SERVED_SPARE_TOKENS = 64  # the client's prompts are text, whose length varies
@@ -52,7 +52,24 @@ def slot_tokens(settings: Settings, model: GgufModel, served_tokens: int | None)
         tokens = 2 * served_tokens  # the client reckons two bytes a token, and digits take one each
     else:
         tokens += _SERVED_SPARE_TOKENS if served_tokens else _SPARE_TOKENS
-    return math.ceil(min(tokens, model.context_limit or tokens) / PADDING) * PADDING
+    return _padded(min(tokens, model.context_limit or tokens))
+
+
+def with_spares(settings: Settings, groups: int) -> list[int]:
+    """As `wanted_slots`, for a model that cannot be rewound. Each batch needs two groups."""
+    sizes = [size for size in settings.batch or AUTO_SIZES if 2 * size <= MOST_SLOTS]
+    counts = range(2, min(groups, MOST_SLOTS) + 1)
+    wanted = {min(size * count, MOST_SLOTS) for size in sizes for count in counts}
+    return sorted(wanted, reverse=True) or [MOST_SLOTS]
+
+
+def longest_sequence(tokens: int, model: GgufModel) -> int:
+    return min(tokens, model.context_limit or tokens) - _SPARE_TOKENS + 1
+
+
+def window_tokens(model: GgufModel) -> int:
+    """What the cache of a sliding-window layer holds."""
+    return _padded(model.sliding_window + _WINDOW_SLACK)
 
 
 def cache_bytes_per_token(model: GgufModel, command: CommandLine) -> float:
@@ -67,10 +84,14 @@ def moves_weights(command: CommandLine) -> bool:
 
 
 def fitting(
-    tokens: int, settings: Settings, model: GgufModel, gpus: list[Gpu], command: CommandLine
+    wanted: list[int],
+    tokens: int,
+    settings: Settings,
+    model: GgufModel,
+    gpus: list[Gpu],
+    command: CommandLine,
 ) -> list[int]:
     """The wanted numbers that memory may allow. Past it, a CPU swaps and Windows spills."""
-    wanted = wanted_slots(settings, command)
     if not gpus:
         free, weights = machine.free_memory_bytes(), model.weight_bytes
     elif moves_weights(command) or command.chosen("gpu-layers", "kv-offload"):
@@ -78,19 +99,24 @@ def fitting(
     else:
         free, weights = sum(g.free_bytes for g in gpus), model.weight_bytes - model.lookup_bytes
     if model.sliding_window:
-        tokens = min(tokens, model.sliding_window + WINDOW_SLACK)
+        tokens = min(tokens, window_tokens(model))
     slot = tokens * cache_bytes_per_token(model, command) + 4 * model.state_values
-    # `auto` may never reach its largest size, so its slots take only half of what is left.
-    room = (free - weights) / (1 if settings.batch else 2)
+    # Slots that the sweep can do without, as `auto` may, take only half of what is left.
+    needed = wanted[0] if settings.rate else 2 * max(settings.batch or [0])
+    room = free - weights
     if weights + wanted[-1] * slot > free:
         raise TooLarge(
             f"The weights and the smallest batch take {(weights + wanted[-1] * slot) / 1e9:,.1f} "
             f"GB, but only {free / 1e9:,.1f} GB can be had.",
             memory_remedy(gpus),
         )
-    return [slots for slots in wanted if slots * slot <= room] or wanted[-1:]
+    return [n for n in wanted if n * slot <= (room if n <= needed else room / 2)] or wanted[-1:]
 
 
 def memory_remedy(gpus: list[Gpu]) -> str:
     split = " `--engine-option n-gpu-layers=N` leaves the other layers on the CPU."
     return SMALLER + split if gpus else SMALLER
+
+
+def _padded(tokens: int) -> int:
+    return math.ceil(tokens / PADDING) * PADDING

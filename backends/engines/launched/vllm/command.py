@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from energy.backend import find_backend
-from energy.errors import UsageError
+from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.settings.batches import AUTO_SIZES, LARGEST
 from energy.workloads import workload_of
@@ -18,6 +18,7 @@ from ..program import find_program, option_flags, output_of
 from .inside import energy_gate
 from .kind import BACKENDS
 
+OLDEST = (0, 24)  # earlier ones crash on the UUIDs by which GPUs are chosen
 MOST_SEQUENCES = 1024  # vLLM's own limit on its largest GPUs; `--batch auto` climbs to its limit
 STEP_TOKENS = (2048, 16_384)  # its least default, and the most that we ask for unbidden
 MOST_PREFILL_GRAPH = 2048  # tokens; launching kernels costs little beside a larger step
@@ -59,7 +60,8 @@ _RESERVED = {
 
 
 def check() -> str:
-    return f"vllm {_version(program(None))}"
+    check_version(path := program(None))
+    return f"vllm {_version(path)}"
 
 
 def detect(settings: Settings) -> str:
@@ -67,6 +69,16 @@ def detect(settings: Settings) -> str:
     present = find_backend("auto", BACKENDS).name
     on_cpu = present == "cpu" or os.environ.get("VLLM_TARGET_DEVICE") == "cpu"
     return "cpu" if on_cpu or "cpu" in _version(program(settings.engine_path)) else present
+
+
+def check_version(path: str) -> None:
+    """A build from a checkout without tags calls itself 0.1.dev, and may be of any age."""
+    version = _version(path)
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST and "0.1.dev" not in version[:7]:
+        raise EnergyError(
+            f"This vLLM, version {version}, is too old: {OLDEST[0]}.{OLDEST[1]} and later work.",
+            f"Upgrade it with `pip install --upgrade vllm`. Or: {_BY_HAND}",
+        )
 
 
 def program(engine_path: str | None) -> str:
@@ -136,7 +148,9 @@ def _defaults(settings: Settings, options: Mapping[str, str]) -> dict[str, str]:
     workload, largest = workload_of(settings.workload), max(_sizes(settings, options), default=0)
     chosen = {"max-model-len": "auto", "generation-config": "vllm"}
     if settings.batch and not settings.rate:
-        chosen["max-num-seqs"] = str(largest)
+        # Room for the next segment, which starts while the last step of this one runs.
+        room = largest if workload.served else max(largest, min(2 * largest, MOST_SEQUENCES))
+        chosen["max-num-seqs"] = str(room)
     least, most = STEP_TOKENS
     whole_prompts = not workload.decode_only and not workload.served
     step_tokens = max(largest, min(largest * settings.prompt_tokens, most) if whole_prompts else 0)

@@ -10,19 +10,22 @@ from dataclasses import replace
 import psutil
 
 from energy import machine
-from energy.backend import Description, Facts, Target, Visit, Window
+from energy.backend import Description, Facts, Pace, Target, Visit, Window
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.specs.shapes import random_config
 from energy.workloads import workload_of
 
-from ....nvidia import choose_boards, nvml, pynvml
+from ....nvidia import by_uuid, choose_boards, name_of, nvml
 from ...hub import check_context, locate
 from ...server.serving import Serving
 from ..process import HOST, LaunchedServer, Refused, ServerDied
 from . import command
 from .report import Report, read_report, root_cause, sizes, snapshot, stage
 from .segments import Segments
+
+# What whole blocks may add to a prompt: a usual block, or this share of a long prompt.
+MOST_ADDED_TOKENS, MOST_ADDED = 64, 0.05
 
 
 class VllmEngine:
@@ -37,6 +40,7 @@ class VllmEngine:
         self._workers = command.workers(self._options)
         self._serving = Serving(settings) if workload_of(settings.workload).served else None
         self._program = command.program(settings.engine_path)
+        command.check_version(self._program)
 
         self.target = Target(settings.backend, remote=command.spans_nodes(self._options))
         self._server = LaunchedServer("vLLM", settings.timeout)
@@ -49,17 +53,15 @@ class VllmEngine:
 
     def load(self) -> Description:
         settings, server = self._settings, self._server
-        address = ("--host", HOST, "--port", str(server.port))
+        report = self._start()
+        if workload_of(settings.workload).decode_only and not self._keeps_length(report):
+            report = self._start_with_finer_cache(report)
         with self._explaining():
-            serve = [self._program, "serve", self._model, *self._flags, *address]
-            server.start(serve, self._environment, stage)
-            self.target = replace(self.target, pids=tuple(server.pids()[:1]))
-            report = read_report(server.log())
-            self._check_placement(report)
             columns, facts = self._prepare(report)
 
         folder = snapshot(report, self._model)
-        columns |= self._device | sizes(report, str(folder or self._model), server.log())
+        pinned = folder if report.revision else None  # or else the hub has what dummy weights lack
+        columns |= self._device | sizes(report, str(pinned or self._model), server.log())
         columns |= {
             "engine": f"vllm/{report.platform}",
             "precision": report.precision,
@@ -83,12 +85,49 @@ class VllmEngine:
         }
         return Description(columns, flags=frozenset(filter(raised.get, raised)), facts=facts)
 
+    def pace(self, batch: int) -> Pace:
+        with self._explaining():
+            return (self._serving or self._segments).pace(batch)
+
     def window(self, visit: Visit) -> Window:
         with self._explaining():
             return (self._serving or self._segments).window(visit)
 
     def close(self) -> None:
         self._server.close()
+
+    def _start(self, *flags: str) -> Report:
+        server = self._server
+        address = ("--host", HOST, "--port", str(server.port))
+        with self._explaining():
+            serve = [self._program, "serve", self._model, *self._flags, *flags, *address]
+            server.start(serve, self._environment, stage)
+            self.target = replace(self.target, pids=tuple(server.pids()[:1]))
+            report = read_report(server.log())
+            self._check_placement(report)
+        return report
+
+    def _keeps_length(self, report: Report) -> bool:
+        wanted = self._settings.prompt_tokens
+        return report.rewindable(wanted) - wanted <= max(MOST_ADDED_TOKENS, MOST_ADDED * wanted)
+
+    def _start_with_finer_cache(self, coarse: Report) -> Report:
+        """A hybrid's block is as large as its recurrent state, but a prefix may end inside one."""
+        key, size = ("prefix-match-unit", 16) if coarse.cache_groups > 1 else ("block-size", 32)
+        wanted, why = self._settings.prompt_tokens, ""
+        if key not in self._options:
+            self._server.close()
+            try:
+                if self._keeps_length(report := self._start(f"--{key}", str(size))):
+                    return report
+            except EnergyError as error:
+                why = f" With {key}={size}: {error.cause}"
+        length = coarse.rewindable(wanted)
+        raise EnergyError(
+            f"vLLM's cache can rewind this model to a prompt of {length:,} tokens, "
+            f"but not to one of {wanted:,}.{why}",
+            f"Give `--prompt-tokens {length}`, or use `--workload request` or `serve`.",
+        )
 
     def _prepare(self, report: Report) -> tuple[Facts, Facts]:
         """The columns and the facts that depend on the workload."""
@@ -100,7 +139,7 @@ class VllmEngine:
         check_context(f"{settings.model} on this vLLM", report.context, tokens)
         if workload_of(settings.workload).decode_only:
             segments.check_rewind()
-        return {"prompt_tokens": segments.prompt_tokens}, {}
+        return {"prompt_tokens": segments.prompt_tokens}, {"prompt_set": segments.prompt_set}
 
     def _take_nvidia_gpus(self) -> None:
         """vLLM takes the first that it sees, so it is shown only those that are metered."""
@@ -115,10 +154,8 @@ class VllmEngine:
                     "add `--engine-option distributed-executor-backend=ray` and --prometheus.",
                 )
             boards = boards[: self._workers]
-            uuids = tuple(pynvml.nvmlDeviceGetUUID(board) for board in boards)
-            self._device = machine.device_columns(
-                [pynvml.nvmlDeviceGetName(board) for board in boards]
-            )
+            uuids = tuple(by_uuid(boards))
+            self._device = machine.device_columns([name_of(board) for board in boards])
         if named or "CUDA_VISIBLE_DEVICES" not in os.environ:  # its own may name MIG slices
             self._environment["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
         if not named:

@@ -2,7 +2,7 @@
 
 from energy.backend import EngineKind
 
-from ....catalog import lazy
+from ....catalog import SERVER, lazy
 
 BACKENDS = ("cuda", "rocm", "cpu")
 _MODEL = "Qwen/Qwen2.5-1.5B-Instruct"
@@ -18,9 +18,7 @@ VLLM = EngineKind(
         | {"rate", "prompts"}
     ),
     models=dict.fromkeys(("decode", "prefill", "request", "serve"), _MODEL),
-    defaults={
-        "serve": {"window": 30.0, "max_time": 1800.0, "prompt_tokens": 64, "new_tokens": 512}
-    },
+    defaults={"serve": SERVER.defaults},
     detect=lazy(f"{_HERE}.command", "detect"),
     fetch=lazy(".engines.hub", "fetch"),
 )

@@ -1,6 +1,7 @@
 """What vLLM says of itself in its log, and the columns that follow from it."""
 
 import json
+import math
 import re
 import textwrap
 from contextlib import suppress
@@ -41,9 +42,17 @@ class Report(BaseModel):
     vocabulary: int
     context: int
     block_size: int
+    match_tokens: int | None  # `--prefix-match-unit`
+    cache_groups: int
+    kv_bytes_per_token: float | None  # on one worker
     most_sequences: int
     most_step_tokens: int
     graph_sizes: list[int]
+
+    def rewindable(self, prompt_tokens: int) -> int:
+        """The cache holds whole blocks, and the one token past them is a segment's first step."""
+        unit = self.match_tokens or self.block_size
+        return math.ceil((prompt_tokens - 1) / unit) * unit + 1
 
     @property
     def precision(self) -> str:
@@ -85,7 +94,7 @@ def snapshot(report: Report, model: str) -> Path | None:
 
 
 def sizes(report: Report, model: str, log: str) -> Facts:
-    """Empty where neither the model's shape nor vLLM gives the figure."""
+    """Empty where neither the checkpoint nor vLLM gives the figure."""
     found: Facts = {}
     # On a CPU this is the growth of the whole process.
     loaded = re.search(r"Model loading took ([\d.]+) GiB", log)
@@ -93,11 +102,17 @@ def sizes(report: Report, model: str, log: str) -> Facts:
         found["weight_bytes"] = round(float(loaded[1]) * 2**30 * report.workers)
     with suppress(EnergyError):
         size = model_size(model)
-        found |= {"params_b": size.params / 1e9, "active_params_b": size.active_params / 1e9}
+        active_b = size.active_params and size.active_params / 1e9
+        found |= {"params_b": size.params / 1e9, "active_params_b": active_b}
         if not report.quantization and (bits := precision_bits(report.dtype)):
             found["weight_bytes"] = round(size.params * bits / 8)
-        if bits := precision_bits(report.dtype if report.kv_dtype == "auto" else report.kv_dtype):
+        elif report.quantization_config and size.stored_bytes:  # and not quantised as it loaded
+            found["weight_bytes"] = size.stored_bytes
+        bits = precision_bits(report.dtype if report.kv_dtype == "auto" else report.kv_dtype)
+        if bits and size.kv_values_per_token is not None:
             found["kv_bytes_per_token"] = round(size.kv_values_per_token * bits / 8)
+    if report.kv_bytes_per_token is not None:
+        found["kv_bytes_per_token"] = round(report.kv_bytes_per_token * report.workers)
     return found
 
 

@@ -1,27 +1,31 @@
 """Windows of whole segments in lock-step, confirmed by vLLM's own counters."""
 
 import json
-import math
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from energy.backend import Visit, Window
+from energy.backend import Pace, Visit, Window
 from energy.errors import EnergyError, TooLarge
 from energy.settings import Settings
+from energy.sweep.steady import seconds_of
 from energy.workloads import workload_of
 
+from ...prompts.tokens import NaturalTokens
 from ..process import LaunchedServer
 from .inside.energy_gate import SEGMENT, SIZE
 from .report import Report, printed
 
 AHEAD_S = 0.1  # of work waits at the gate, besides the next segment...
 MOST_IN_FLIGHT = 16  # ...in at most this many
+SHORT_STEPS = 32  # a segment's, where only a moment's work is wanted
+EXTRA_SEGMENTS = 3  # of a visit: the lead-in, the one after the window, and the one sent ahead
 IDLE_SHARE = 0.02  # of a window; more is flagged
 
 
@@ -34,15 +38,16 @@ class Counts(NamedTuple):
 
 class Segments:
     def __init__(self, server: LaunchedServer, report: Report, settings: Settings) -> None:
-        self._server, self._report, self._seed = server, report, settings.seed
+        self._server, self._report = server, report
+        prompts = NaturalTokens(self._encode, settings.seed)
+        self.prompt_set = prompts.name
+        self._prompt = cache(lambda sequence: prompts.ids(sequence, self.prompt_tokens))
         self._workload = workload_of(settings.workload)
         self._numbers = count()
         self.new_tokens = settings.new_tokens if self._workload.generates else 1
         self.prompt_tokens = settings.prompt_tokens
         if self._workload.decode_only:
-            # The cache holds whole blocks, and the one token past them is a segment's first step.
-            blocks = math.ceil((settings.prompt_tokens - 1) / report.block_size)
-            self.prompt_tokens = blocks * report.block_size + 1
+            self.prompt_tokens = report.rewindable(settings.prompt_tokens)
 
     def check_rewind(self) -> None:
         """With one sequence the cache has room, so a second prefill is the model's doing."""
@@ -56,14 +61,30 @@ class Segments:
                 "Use `--workload request` or `serve`, which include the prefill.",
             )
 
+    def pace(self, batch: int) -> Pace:
+        self._check_limits(batch)
+        prompts, steps = self._prompts(batch), min(SHORT_STEPS, self.new_tokens)
+        self._run(prompts, batch, 1)
+        first_s = seconds_of(lambda: self._run(prompts, batch, 1))
+        rest_s = seconds_of(lambda: self._run(prompts, batch, steps)) - first_s
+        unseen = self._prompts(1, first=batch)
+        prefill_s = seconds_of(lambda: self._run(unseen, 1, 1))
+        return Pace(prefill_s, max(rest_s, 0) / max(steps - 1, 1), extra_segments=EXTRA_SEGMENTS)
+
     def window(self, visit: Visit) -> Window:
         batch = visit.batch or 1
         self._check_limits(batch)
         prompts = self._prompts(batch)
         if self._workload.decode_only:
             self._run(prompts, batch, 1)
+        if visit.warming:
+            with self._steady(prompts, batch, min(SHORT_STEPS, self.new_tokens)) as ends:
+                began_s = next(ends)
+                while not visit.reported(began_s):
+                    next(ends)
+            return Window(began_s, perf_counter(), 0)
         before = self._counts()
-        with self._steady(prompts, batch) as ends:
+        with self._steady(prompts, batch, self.new_tokens) as ends:
             lead_in_end_s = perf_counter() + visit.lead_in_s
             while next(ends) < lead_in_end_s:
                 pass
@@ -88,7 +109,7 @@ class Segments:
         )
 
     @contextmanager
-    def _steady(self, prompts: str, batch: int) -> Iterator[Iterator[float]]:
+    def _steady(self, prompts: str, batch: int, steps: int) -> Iterator[Iterator[float]]:
         """Keep segments waiting at the gate, and give the time at which each one ends."""
         threads = ThreadPoolExecutor(MOST_IN_FLIGHT, "energy-vllm")
         flying: set[Future[None]] = set()
@@ -98,7 +119,7 @@ class Segments:
             began_s, wanted = perf_counter(), 2
             for ended in count(1):
                 while len(flying) < wanted:
-                    flying.add(threads.submit(self._run, prompts, batch, self.new_tokens))
+                    flying.add(threads.submit(self._run, prompts, batch, steps))
                     self._sent += 1
                 done = wait(flying, return_when=FIRST_COMPLETED).done.pop()
                 flying.remove(done)
@@ -120,11 +141,12 @@ class Segments:
         body = f'{{"prompt": {prompts}, {json.dumps(asked)[1:]}'  # the prompts are encoded once
         self._server.fetch("/v1/completions", body.encode())
 
-    def _prompts(self, batch: int) -> str:
-        """Special tokens lie at the two ends of a vocabulary, so these come from its middle."""
-        size, shape = self._report.vocabulary, (batch, self.prompt_tokens)
-        ids = np.random.default_rng(self._seed).integers(size // 16, size * 3 // 4, shape)
-        return json.dumps(ids.tolist(), separators=(",", ":"))
+    def _prompts(self, batch: int, first: int = 0) -> str:
+        prompts = [self._prompt(sequence) for sequence in range(first, first + batch)]
+        return json.dumps(prompts, separators=(",", ":"))
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._server.post("/tokenize", {"prompt": text})["tokens"])
 
     def _counts(self, since: Counts | None = None) -> Counts:
         metrics = self._server.metrics()
