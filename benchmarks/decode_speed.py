@@ -1,8 +1,8 @@
 """The tuned CPU engine beside llama.cpp's `llama-batched-bench`, in float32 and in 4 bits.
 
 SmolLM2-135M on 2 threads, 32 prompt and 32 new tokens, prefill excluded everywhere. The engines
-take turns at each batch size, and a ratio is the median over the turns. Put a llama.cpp that was
-built for this CPU on PATH: a generic build is an easy peer. `--generate` adds transformers' loop.
+take turns at each batch size, and a ratio is the median over the turns. Put llama.cpp's default
+Release build for this CPU on PATH: any other is an easy peer. `--generate` adds transformers' loop.
 """
 
 import argparse
@@ -29,8 +29,8 @@ BATCHES = (1, 2, 4, 8)
 TOKENS = 32
 THREADS = 2
 TARGETS = {
-    "F32": "1.2, and 0.85 at batch 1",
-    "Q4_0": "0.8",
+    "F32": "1.1, and 0.85 at batch 1",
+    "Q4_0": "1.0, and 0.85 at batch 1",
     "generate": "1.5",
 }
 

@@ -4,7 +4,9 @@ FAKE_BACKEND holds JSON that changes its behaviour; see `_behaviour`.
 """
 
 import json
+import math
 import os
+from dataclasses import replace
 from time import perf_counter, sleep
 
 from energy.backend import Backend, Conditions, Description, Meter, Target
@@ -35,6 +37,7 @@ class FakeEngine:
     def __init__(self, settings):
         self.target = Target("cuda", (_behaviour("uuid", "abcd0000-0000-0000-0000-000000000000"),))
         self._mode = "tuned" if settings.mode == "auto" else settings.mode
+        self._worked_s = 0.0
 
     def load(self):
         columns = {"device": _behaviour("device", "Simulated device"), "n_devices": 1}
@@ -42,6 +45,7 @@ class FakeEngine:
         return Description(columns, self._mode, facts={"pid": os.getpid()})
 
     def window(self, visit):
+        visit = replace(visit, batch=visit.batch or round(visit.rate_per_s))
         if visit.batch > _behaviour("fits", 1 << 20):
             raise TooLarge(f"Batch {visit.batch} does not fit.")
         if visit.batch == _behaviour("capture_fails_at") and self._mode == "tuned":
@@ -49,11 +53,19 @@ class FakeEngine:
         if visit.batch == _behaviour("lost_at"):
             raise EnergyError("The GPU was lost.")
         step_s = 0.002 * max(1, visit.batch / 16)
+        cold, warms_in_s = _behaviour("cold", 0), _behaviour("warms_in_s", 1)
+
+        def run(steps):
+            if cold:  # it starts this share too low, and warms as it works
+                _draw(true_watts(visit.batch) * (1 - cold * math.exp(-self._worked_s / warms_in_s)))
+            self._worked_s += steps * step_s
+            sleep(steps * step_s)
+
         _draw(true_watts(visit.batch))
         try:
-            return steady_window(visit, lambda steps: sleep(steps * step_s), 10, visit.batch)
+            return steady_window(visit, run, 10, visit.batch)
         finally:
-            _draw(IDLE_W)
+            _draw(_behaviour("warm_idle_w", IDLE_W))
 
     def close(self):
         pass
@@ -61,6 +73,7 @@ class FakeEngine:
 
 class FakeMeter(Meter):
     def __init__(self, target, settings):
+        _history[:] = [(0.0, IDLE_W)]
         self._time_s = perf_counter()
 
     def sensor(self):
@@ -89,6 +102,6 @@ FAKE = Backend(
     present=lambda: False,
     meters=("fake",),
     defaults={"window": 0.02, "max_time": 1.0, "warm_up": 0.0},
-    options=frozenset({"mode"}),
+    options=frozenset({"mode", "rate"}),
     models={"decode": "simulated"},
 )

@@ -15,7 +15,9 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/die":
             print("the last words, with the key", os.environ["KEY"], flush=True)
             os._exit(3)
-        if self.path == "/hang":
+        if os.environ.get("HEALTH") == "never":
+            return self.send_error(503)  # which it logs, each time
+        if self.path == "/hang" or os.environ.get("HEALTH") == "silent":
             time.sleep(600)
         known = self.headers["Authorization"] == f"Bearer {os.environ['KEY']}"
         self.send_response(200 if known and self.path != "/wrong" else 400)
@@ -24,5 +26,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    for stage in os.environ.get("STAGES", ""):
+        print("\nloading part", stage, flush=True)
+        time.sleep(0.1)
     worker = subprocess.Popen(WORKER)
     HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()

@@ -67,6 +67,9 @@ int nvmlDeviceGetArchitecture(long gpu, unsigned *value) { return *value = optio
 int nvmlDeviceGetTemperature(long gpu, int sensor, unsigned *value) { return *value = 50, OK; }
 int nvmlDeviceGetPowerSource(long gpu, unsigned *value) { return *value = option("BATTERY", 0), OK; }
 
+int nvmlDeviceGetClockInfo(long gpu, int kind, unsigned *mhz) { return *mhz = 1000 * kind, OK; }
+int nvmlDeviceGetUtilizationRates(long gpu, unsigned *pct) { return *pct = option("BUSY", 98), OK; }
+
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *gpu) {
   return *gpu = index + 1, index == option("SILENT_GPU", -1) ? UNKNOWN : OK;
 }
@@ -179,4 +182,3 @@ int nvmlDeviceGetTotalEnergyConsumption(long gpu, unsigned long long *mj) {
 /* Only the peers in benchmarks/bursts.py ask for these; their answers stay zero. */
 int nvmlDeviceGetComputeMode(long gpu, void *mode) { return OK; }
 int nvmlDeviceGetMemoryInfo(long gpu, void *memory) { return OK; }
-int nvmlDeviceGetUtilizationRates(long gpu, void *rates) { return OK; }

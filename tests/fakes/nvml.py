@@ -6,10 +6,12 @@ from pathlib import Path
 from time import perf_counter
 
 
-def build(folder):
+def build(folder, without=()):
+    """`without` names the functions that this driver lacks."""
     source = Path(__file__).with_suffix(".c")
     library = Path(folder, "libnvidia-ml.so.1")
-    subprocess.run(["cc", "-shared", "-fPIC", "-O1", "-o", library, source, "-lm"], check=True)
+    command = ["cc", "-shared", "-fPIC", "-O1", *(f"-D{name}=no_{name}" for name in without)]
+    subprocess.run([*command, "-o", library, source, "-lm"], check=True)
     return Path(folder)
 
 

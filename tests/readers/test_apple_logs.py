@@ -1,6 +1,7 @@
 """The powermetrics and macmon parsers, on samples written here and on real captures."""
 
 import csv
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -188,3 +189,13 @@ def test_real_captures_give_the_expected_figures_or_are_refused(corpus):
             assert found == pytest.approx(float(row["joules"]), rel=1e-3), row["file"]
         else:
             assert "chip" not in capture.boundaries
+
+
+def test_the_gpus_clock_utilisation_and_temperature_are_read():
+    record = plist({"cpu": 1, "gpu": 1, "ane": 0}, 0.25, datetime(2026, 1, 1))
+    clock = b"<key>freq_hz</key><real>1398</real><key>gpu_energy</key><integer>3<"
+    record = record.replace(b"<key>gpu_energy</key><integer>3<", clock)
+    assert powermetrics.PlistStream().feed(record)[0].gpu == (None, 1398, None, 50)
+    fields = {"cpu_power": 1, "gpu_power": 1, "ane_power": 0, "timestamp": "2026-01-01T00:00:00Z"}
+    fields |= {"temp": {"gpu_temp_avg": 48.5}, "gpu_usage": [1398, 0.4]}
+    assert macmon.parse_line(json.dumps(fields)).gpu == (48.5, 1398, None, None)

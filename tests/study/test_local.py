@@ -10,7 +10,7 @@ import pytest
 
 import energy
 from energy.store import place
-from energy.store.folder import read_windows
+from energy.store.folder import read_manifest, read_windows
 from energy.sweep.launch import run_job
 from fakes.backend import true_watts
 from fakes.study_backend import HOLD, events, until
@@ -52,6 +52,29 @@ def test_a_second_start_measures_nothing_and_gives_the_same_table(quick, study):
     assert results.attrs == {"folder": "out", "failures": {}}
     assert energy.run_study(path, "out").equals(results) and energy.load("out").equals(results)
     assert loaded() == [name[0] for name in order]
+
+
+def test_each_replicate_has_a_seed_of_its_own_and_keeps_it(quick, study):
+    path = study("[grid]\nseed = [0, 1]\n[study]\nreplicates = 2")
+    energy.run_study(path, "out")
+
+    def seeds():
+        return [read_manifest(Path("out", name)).settings["seed"] for name in sorted(folders())]
+
+    first = seeds()
+    assert first[::2] == [0, 1] and len(set(first)) == 4
+    path.write_text(path.read_text().replace("repeats = 1", "repeats = 2"))
+    assert set(energy.run_study(path, "out")["repeats"]) == {2} and seeds() == first
+
+
+def test_a_replicate_that_was_begun_with_the_files_seed_goes_on_with_it(quick, study, monkeypatch):
+    path = study("[study]\nreplicates = 2")
+    with monkeypatch.context() as patch:
+        patch.setattr("energy.study.plan.with_seed", lambda run, _: run)
+        energy.run_study(path, "out")
+    path.write_text(path.read_text().replace("repeats = 1", "repeats = 2"))
+    results = energy.run_study(path, "out")
+    assert results.attrs["failures"] == {} and set(results["repeats"]) == {2}
 
 
 def test_a_grown_file_runs_only_what_it_adds_though_the_names_change(quick, study):

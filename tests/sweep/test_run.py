@@ -186,3 +186,13 @@ def test_reading_power_in_chunks_changes_nothing():
     for size in (1, 50, 10_000):
         (spans,) = window_spans(window, store.read_power(Path(), size))
         assert spans["m", "a"].joules == pytest.approx(27 * 21)
+
+
+def test_out_of_memory_under_a_rate_keeps_the_lower_rates(monkeypatch, cli):
+    monkeypatch.setenv("FAKE_BACKEND", '{"fits": 2}')
+    done = cli("run", "--backend", "fake", "--rate", "1,2,4", "--repeats", 2, "--out", "r")
+    assert done.returncode == 0 and "At 2 requests/s: Batch 4 does not fit" in done.stdout
+    results = energy.load("r")
+    assert list(results["rate_per_s"]) == [1, 2] and list(results["repeats"]) == [2, 2]
+    with pytest.raises(energy.EnergyError, match="does not fit"):
+        energy.run("fake", rate=4)

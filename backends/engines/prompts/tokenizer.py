@@ -2,11 +2,11 @@
 
 import logging
 from functools import partial
+from textwrap import shorten
 
 from transformers import AutoTokenizer
 
 from energy.backend import Facts
-from energy.errors import first_line
 from energy.settings import Settings
 from energy.specs.shapes import random_config
 
@@ -27,8 +27,8 @@ def prompts_for(settings: Settings, vocabulary: int) -> TokenPrompts:
         return prompts
     except Exception as error:  # each kind of tokenizer fails in its own way
         logging.getLogger("energy").warning(
-            "The prompts are random tokens, because the model has no tokenizer that works: %s.",
-            first_line(error),
+            "The prompts are random tokens, because the model has no tokenizer that works: %s",
+            shorten(str(error), 160),
         )
         return RandomTokens(vocabulary, settings.seed)
 

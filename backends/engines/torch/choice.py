@@ -57,8 +57,12 @@ def choose_path(name: str, settings: Settings, model: Model, length: int) -> Cod
         return replace(path, products=products, flash=_has_flash(model, length))
     if model.dtype != torch.float32:
         return path
-    bits = settings.quantize
-    products = f"int{bits}" if bits else trial.fastest_products(model, settings)
+    if not settings.quantize:
+        products = trial.chosen_products(model, settings)
+    elif settings.quantize == 4 and trial.works("native", torch.float32):
+        products = "native4"
+    else:
+        products = f"int{settings.quantize}"
     return replace(path, products=products, planned=workload.generates)
 
 

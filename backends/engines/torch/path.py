@@ -11,16 +11,23 @@ from energy.errors import EnergyError, TunedPathFailed
 
 from .cpu import BlockedLinear, GatheredLinear, OneDnnLinear
 from .kernels import Linear, Norm, ShortNorm
+from .native import NativeInt4Linear, NativeLinear
 from .packed import ELSEWHERE, CpuInt4Linear, CpuInt8Linear, CudaInt4Linear
 
 _AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _FLOAT32: dict[str, Callable[..., Linear]] = {
+    "native": NativeLinear,
     "gather": GatheredLinear,
     "blocked48": partial(BlockedLinear, width=48),
     "blocked16": partial(BlockedLinear, width=16),
     "blocked": partial(BlockedLinear, width=48 if _AVX512 else 16),  # in runs begun without a trial
 }
-_QUANTISED = {"int4": CpuInt4Linear, "int8": CpuInt8Linear, "tinygemm": CudaInt4Linear}
+_QUANTISED: dict[str, Callable[..., Linear]] = {
+    "native4": NativeInt4Linear,
+    "int4": CpuInt4Linear,
+    "int8": CpuInt8Linear,
+    "tinygemm": CudaInt4Linear,
+}
 PRODUCTS = {"": Linear, "onednn": OneDnnLinear, **_FLOAT32, **_QUANTISED}
 _SWITCHES = ("planned", "graph", "flash", "causal")
 

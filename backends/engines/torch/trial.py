@@ -1,15 +1,20 @@
 """Which float32 product is fastest on this CPU, by a second's trial on the model's own weights."""
 
+import hashlib
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from statistics import geometric_mean
 from time import perf_counter
 from types import SimpleNamespace
 
 import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from energy import machine
+from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.workloads import workload_of
 
@@ -19,10 +24,11 @@ from .model import Model
 from .path import PRODUCTS
 from .plan import shared_buffers
 
-CANDIDATES = ("gather", "blocked48", "blocked16", "onednn")
+CANDIDATES = ("native", "gather", "blocked48", "blocked16", "onednn")
 MARGIN = 1.05  # a later candidate must win by this, so that noise seldom decides
 SAMPLE_BYTES = 128 << 20  # for each candidate; taking turns, they push each other out of the cache
 MOST_ROWS = 64  # beyond this, time grows with the rows
+SMALL, LARGE = (1, 2, 4, 8), (1, 4, 16, MOST_ROWS)  # the batch sizes tried, by the sweep's largest
 ROUNDS, SECONDS = 7, 1.5
 
 
@@ -32,15 +38,31 @@ def works(products: str, dtype: torch.dtype) -> bool:
     try:
         linear = _of(products, torch.eye(64, dtype=dtype))
         return linear(x).equal(x) and linear.added_to(x.clone(), x).equal(2 * x)
-    except (AttributeError, RuntimeError):
+    except (AttributeError, RuntimeError, EnergyError):
         return False
 
 
+def chosen_products(model: Model, settings: Settings) -> str:
+    """The first trial's winner is kept, since near ties would send replicates down two paths."""
+    names = [name for name in CANDIDATES if works(name, torch.float32)]
+    shapes = [tuple(weight.shape) for weight in model.parameters()]
+    software = torch.__version__, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    work = settings.workload, _batches(settings)
+    key = hashlib.sha256(repr((machine.cpu_name(), software, names, shapes, work)).encode())
+    with suppress(OSError):  # without a cache, each run has a trial of its own
+        kept = user_cache_path("energy-per-token", appauthor=False) / key.hexdigest()[:16]
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(kept.with_suffix(".lock")):  # replicates may start together
+            if (name := machine.read_value(kept)) not in names:
+                kept.write_text(name := _fastest(names, model, settings))
+            return name
+    return _fastest(names, model, settings)
+
+
 @torch.inference_mode()
-def fastest_products(model: Model, settings: Settings) -> str:
+def _fastest(names: list[str], model: Model, settings: Settings) -> str:
     """The smallest batch counts as much as all others together: every saving is relative to it."""
     workload, batches, weights = workload_of(settings.workload), _batches(settings), _sample(model)
-    names = [name for name in CANDIDATES if works(name, torch.float32)]
     passes: dict[tuple[str, int | None], list[Call]] = {}
     for name in names:
         move_to_huge_pages(linears := [_of(name, weight) for weight in weights])
@@ -53,14 +75,13 @@ def fastest_products(model: Model, settings: Settings) -> str:
     def cost(name: str) -> float:
         prompt_s = seconds[name, None] * settings.prompt_tokens / MOST_ROWS
         costs = [b * prompt_s + settings.new_tokens * seconds[name, b] for b in batches]
-        return geometric_mean([costs[0], geometric_mean(costs[1:] or costs)])
+        return geometric_mean([costs[0], geometric_mean(costs[1:])])
 
     return next(name for name in names if cost(name) <= MARGIN * min(map(cost, names)))
 
 
-def _batches(settings: Settings) -> list[int]:
-    sizes = sorted({min(batch, MOST_ROWS) for batch in settings.batch or (1, 4, 16, MOST_ROWS)})
-    return sorted({*sizes[:: -(-len(sizes) // 4)], sizes[-1]})
+def _batches(settings: Settings) -> tuple[int, ...]:
+    return SMALL if max(settings.batch or LARGE) <= 2 * SMALL[-1] else LARGE
 
 
 def _sample(model: Model) -> list[Tensor]:

@@ -1,4 +1,5 @@
 import os
+import string
 import subprocess
 import sys
 from contextlib import closing
@@ -58,6 +59,21 @@ def test_a_death_quotes_the_log_without_the_key_and_ends_the_orphans(survivors):
 def test_a_server_that_neither_answers_nor_works_is_given_up():
     with closing(started(0.5)) as server, pytest.raises(EnergyError, match="neither answered"):
         server.get("/hang")
+
+
+@pytest.mark.parametrize("health", ["never", "silent"])
+def test_a_start_that_hangs_ends_at_the_timeout(health):
+    with closing(LaunchedServer("stand-in", 0.5)) as server:
+        command = [sys.executable, "-S", launched_server.__file__, str(server.port)]
+        with pytest.raises(EnergyError, match=r"no progress in starting for 0\.5 s"):
+            server.start(command, os.environ | {"KEY": server.key, "HEALTH": health})
+
+
+@pytest.mark.slow
+def test_a_start_that_gets_on_may_outlast_the_timeout(monkeypatch):
+    monkeypatch.setenv("STAGES", string.ascii_letters)
+    with closing(started(3)) as server:
+        assert "loading part Z" in server.log()
 
 
 def test_a_program_is_found_by_its_path_or_its_folder(tmp_path):

@@ -24,6 +24,7 @@ from energy_backends.engines.launched.vllm.engine import VllmEngine
 from energy_backends.engines.launched.vllm.report import read_report
 from energy_backends.engines.launched.vllm.segments import Segments
 from energy_backends.engines.server.engine import ServerEngine
+from fakes.async_gate import simulate
 
 PROGRAM = os.environ.get("ENERGY_VLLM")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PROGRAM, reason="ENERGY_VLLM is not set")]
@@ -91,7 +92,8 @@ def test_a_killed_decode_leaves_no_process_and_resumes(cli, survivors, monkeypat
     results = energy.load("run")
     assert list(results["batch"]) == list(results["achieved_batch"]) == [1, 2, 3, 4, 8]
     row = results.iloc[0]
-    assert (row.precision, row.prompt_tokens, round(row.params_b, 3)) == ("bf16", 33, 0.134)
+    assert (row.precision, row.prompt_tokens, round(row.params_b, 3)) == ("bf16", 33, 0.135)
+    assert row.kv_bytes_per_token == 30 * 2 * 3 * 64 * 2  # layers, keys and values, heads, bytes
     assert re.fullmatch("[0-9a-f]{40}", read_manifest(Path("run")).facts["model_revision"])
 
 
@@ -120,13 +122,28 @@ def test_serve_request_and_prefill_compute_every_prompt():
         served, new, *_ = counted(server, lambda: engine.window(one_segment(2)))
         assert 0 < served.tokens < new
         assert served.columns["new_tokens"] == NEW_TOKENS
-        assert served.columns["prompt_tokens"] == pytest.approx(70, rel=0.15)  # some words take two
+        assert served.columns["prompt_tokens"] == 70
         assert (served.columns["errors"], served.columns["requests"]) == (0, 2)
 
         for workload, length, tokens in [("request", NEW_TOKENS, NEW_TOKENS), ("prefill", 1, 70)]:
             work = Segments(server, read_report(server.log()), replace(settings, workload=workload))
             window, new, prompt, steps = counted(server, lambda w=work: w.window(one_segment(3)))
             assert (window.tokens, new, prompt) == (3 * tokens, 3 * steps, 70 * new / length)
+
+
+def test_the_gate_on_the_asynchronous_scheduler():
+    roomy = {"batch": 40, "steps": 3, "room": 80}
+    cases = [roomy, roomy | {"steps": 1}, roomy | {"hybrid": True, "unit": 16}]
+    cases += [roomy | {"room": 40}, roomy | {"blocks": 150}]
+    found = simulate(PROGRAM, cases)
+    for case, result in zip(cases, found, strict=True):
+        assert [step["tokens"] for step in result.steps] == [40] * 3 * case["steps"]
+        assert result.report.kv_bytes_per_token == 2 * 2 * 2 * 64 * 2
+    for result in found[:3]:  # every step is queued before the last one ends
+        assert all(step["overlapped"] for step in result.steps[1:])
+    for result in found[3:]:  # without room for two segments, each wait is counted
+        assert [step["overlapped"] for step in result.steps] == [False, True, True] * 3
+        assert len(result.idle) == 2
 
 
 def test_a_bad_option_is_explained_in_vllms_words(cli):

@@ -8,12 +8,15 @@ from pathlib import Path
 from time import perf_counter
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from pytest import approx
 
 import energy
 from energy.backend import Visit
 from energy.errors import EnergyError, TooLarge
+from energy.results.columns import conform
+from energy.results.quality import flag_rows
 from energy.results.sweeps import flags_of
 from energy.settings import Settings
 from energy.settings.options import parse_options
@@ -21,6 +24,8 @@ from energy.specs.shapes import random_config
 from energy.store.folder import read_manifest
 from energy_backends.engines.launched.vllm import command
 from energy_backends.engines.launched.vllm.engine import VllmEngine
+from energy_backends.engines.prompts.text import prompt_set
+from fakes.safetensors_headers import MINIMAX, write_headers
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="vLLM does not run on Windows")
 
@@ -122,6 +127,33 @@ def test_every_prompt_is_really_prefilled(vllm, load, workload, each):
     assert started().flags["enable_prefix_caching"] is False
 
 
+@pytest.mark.parametrize(("asked", "unit", "ran"), [(32, 16, 33), (785, None, 785)])
+def test_a_hybrids_large_blocks_do_not_lengthen_the_prompt(vllm, load, asked, unit, ran):
+    engine, description = load(vllm(state_tokens=784), prompt_tokens=asked)
+    assert (started().flags["prefix_match_unit"], description.columns["prompt_tokens"]) == (
+        unit,
+        ran,
+    )
+    assert description.facts["prompt_set"] == prompt_set() and visit(engine, 2).tokens > 0
+
+
+def test_a_window_follows_the_pace_and_a_warm_up(vllm, load):
+    engine, _ = load(vllm())
+    assert engine.pace(2).prefill_s > 0
+    assert engine.window(Visit(2, None, 0, 0, perf_counter, lambda _: True, True)).tokens == 0
+    assert visit(engine, 4).tokens > 0 and started().flags["max_num_seqs"] == 2 * 4
+
+
+def test_a_mixture_of_any_family_is_not_taken_for_dense(vllm, load):
+    fp8 = {"quantization": "fp8", "quantization_config": {"quant_method": "fp8"}}
+    options = vllm(platform="rocm", **fp8) | {"model": write_headers("minimax", *MINIMAX)}
+    columns = load(options, backend="rocm", engine_option="tp=4")[1].columns
+    assert columns["weight_bytes"] == approx(230e9, rel=0.01)
+    # Four H100s give it 150 tokens/s. They could read all of its weights 58 times a second.
+    row = {"batch": 1, "tokens_per_s": 150, "bandwidth_gb_s": 3350, "workload": "decode"}
+    assert flag_rows(conform(pd.DataFrame([columns | row])))["flags"][0] == ""
+
+
 def test_a_size_that_the_cache_cannot_hold_ends_the_climb(vllm, cli):
     done = cli(*words(vllm(cache_tokens=3 * 37), backend="cpu", meter="none", batch="auto"))
     assert done.returncode == 0, done.stderr
@@ -186,10 +218,13 @@ def test_random_weights_and_steps_without_graphs_are_flagged(vllm, load):
         ({}, {"engine_option": "distributed-executor-backend=ray"}, 2, "--prometheus"),
         ({}, {"model": "random:qwen2.5-1.5b"}, 2, "load-format=dummy"),
         ({}, {"prompt_tokens": 4090}, 2, "takes at most 4,096"),
+        ({"version": "0.23.1"}, {}, 1, "version 0.23.1, is too old: 0.24 and later work"),
+        ({"hangs": True}, {"timeout": 0.5}, 1, "made no progress in starting for 0.5 s"),
+        ({"state_tokens": 784, "matches_in_blocks": False}, {}, 1, "Give `--prompt-tokens 785`"),
         ({"platform": "cuda"}, {}, 1, "runs on cuda, not on cpu"),
         ({"crash": OUT_OF_MEMORY}, {}, 1, "vLLM failed: torch.OutOfMemoryError: CUDA out of"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_what_cannot_be_measured_is_refused(vllm, cli, behaviour, options, status, message):
     done = cli(*words(vllm(**behaviour), backend="cpu", **options))

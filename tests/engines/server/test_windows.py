@@ -14,8 +14,8 @@ import energy
 from energy.errors import EnergyError
 from energy_backends.engines.server.answer import Request
 from energy_backends.engines.server.figures import decoding, window_of
-from energy_backends.engines.server.loads import Stretch, arrival_pattern
 from energy_backends.engines.server.fitted_prompts import FittedPrompts
+from energy_backends.engines.server.loads import Stretch, arrival_pattern
 
 
 def answer(sent_s, chunks_s, tokens=None):
@@ -191,7 +191,9 @@ def test_a_client_that_is_busy_or_usually_late_is_flagged(cpu_s, late_s, limited
 
 
 def test_a_client_that_is_held_up_notices(simulate, monkeypatch):
-    monkeypatch.setattr(FittedPrompts, "draw", lambda _: simulate.loop.hold_up(0.04) or "slowly made")
+    monkeypatch.setattr(
+        FittedPrompts, "draw", lambda _: simulate.loop.hold_up(0.04) or "slowly made"
+    )
     assert "client_limited" in simulate({}, 4).flags
 
 

@@ -24,7 +24,8 @@ SMALL = {
 
 
 @pytest.fixture(autouse=True)
-def _quick_timings(monkeypatch):
+def _quick_timings(monkeypatch, tmp_path):
+    monkeypatch.setattr(trial, "user_cache_path", lambda *_, **__: tmp_path / "cache")
     monkeypatch.setattr(trial, "ROUNDS", 1)
     monkeypatch.setattr(probe, "BUFFER_BYTES", 1 << 20)
     monkeypatch.setattr(probe, "SECONDS", 0.001)

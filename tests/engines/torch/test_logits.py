@@ -1,5 +1,7 @@
 """The engine's logits, at every step, against one uncached pass of the model as saved."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -18,6 +20,8 @@ def path(request, monkeypatch):
     """The settings that force each float32 path, as those of a resumed run do."""
     if "graph" in request.param:
         gpu.install(monkeypatch)
+    if "native" in request.param and not shutil.which("gcc"):
+        pytest.skip("needs gcc")
     if "onednn" in request.param and not trial.works("onednn", torch.float32):
         pytest.skip("this build of torch has no oneDNN")
     return {"mode": request.param, "resumed": True, "dtype": "float32"}

@@ -1,9 +1,11 @@
+import shutil
+
 import pytest
 import torch
 
 from energy.errors import EnergyError, TunedPathFailed, UsageError
 from energy.settings import Settings
-from energy_backends.engines.torch import model, packed
+from energy_backends.engines.torch import model, packed, trial
 from energy_backends.engines.torch.engine import TorchEngine
 from energy_backends.engines.torch.quantised import Quantised
 from fakes.torch_models import TUNED, as_saved, worst_distance
@@ -24,12 +26,24 @@ def test_each_weight_moves_by_half_a_step_at_most(bits, levels):
     assert rounded[7].abs().max() < 1e-8
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.fixture
+def without_gcc(monkeypatch):
+    monkeypatch.setattr(trial, "works", lambda *_: False)
+
+
+@pytest.mark.parametrize("products", ["native4", "int4", "int8"])
 @pytest.mark.parametrize("kind", ["llama-scaled", "llama-biased", "qwen3"])
-def test_logits_match_the_dequantised_model(checkpoint, start, dequantised, kind, bits):
+def test_logits_match_the_dequantised_model(
+    request, checkpoint, start, dequantised, kind, products
+):
+    bits = int(products[-1])
+    if products != "native4":
+        request.getfixturevalue("without_gcc")
+    elif not shutil.which("gcc"):
+        pytest.skip("needs gcc")
     source = checkpoint(TUNED[kind][0], intermediate_size=128, **TUNED[kind][1])
     engine = start(source, quantize=bits)
-    assert engine.description.columns["engine"] == f"torch/tuned+int{bits}+planned"
+    assert engine.description.columns["engine"] == f"torch/tuned+{products}+planned"
     assert worst_distance(engine, dequantised(source, bits)) < 0.03
     if bits == 4:
         assert worst_distance(engine, as_saved(source)) > 0.1
@@ -38,7 +52,7 @@ def test_logits_match_the_dequantised_model(checkpoint, start, dequantised, kind
 @pytest.mark.parametrize(
     ("bits", "matrices"), [(4, TINY_MATRICES * 4.5 / 8), (8, TINY_MATRICES + 2 * TINY_ROWS)]
 )
-def test_the_columns_describe_the_packed_model(start, bits, matrices):
+def test_the_columns_describe_the_packed_model(start, without_gcc, bits, matrices):
     engine = start("random:tiny", quantize=bits)
     columns, net = engine.description.columns, engine.loop.work._net
     assert (columns["precision"], columns["weight_bytes"]) == (f"{bits}bit", matrices + 5 * 64 * 4)
@@ -60,7 +74,9 @@ def test_memory_is_asked_for_the_packed_model(start, monkeypatch):
         start("random:llama-3.1-8b", quantize=4)
 
 
-def test_wrong_packing_ends_the_run_in_place_of_changing_its_precision(start, monkeypatch):
+def test_wrong_packing_ends_the_run_in_place_of_changing_its_precision(
+    start, monkeypatch, without_gcc
+):
     nibbles = packed.nibbles
     monkeypatch.setattr(packed, "nibbles", lambda codes: nibbles(codes << 4 | codes >> 4))
     engine = start("random:tiny", quantize=4)

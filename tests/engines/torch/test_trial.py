@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -40,9 +43,26 @@ def test_a_resumed_run_keeps_its_kernel_whatever_a_trial_would_say(start, timing
     timings(blocked48=lambda batch: 1)
     first = start("random:tiny").description
     timings(gather=lambda batch: 1)
+    shutil.rmtree("cache")
     again = start("random:tiny", mode=first.mode, resumed=True).description
     assert again.columns["engine"] == first.columns["engine"] == "torch/tuned+blocked48+planned"
     assert start("random:tiny", mode="tuned").description.mode == "tuned+gather+planned"
+
+
+def test_the_choice_is_kept_for_a_machine_and_a_model(start, timings, checkpoint, monkeypatch):
+    timings(blocked48=lambda batch: 1)
+    start("random:tiny")
+    timings(gather=lambda batch: 1)
+    assert start("random:tiny", seed=5, batch=(2, 3)).description.mode == "tuned+blocked48+planned"
+    assert start(checkpoint("llama")).description.mode == "tuned+gather+planned"
+    monkeypatch.setattr(trial.machine, "cpu_name", lambda: "Another CPU")
+    assert start("random:tiny").description.mode == "tuned+gather+planned"
+
+
+def test_a_cache_that_cannot_be_written_leaves_each_run_its_trial(start, timings):
+    Path("cache").write_text("a file in the place of the folder")
+    timings(blocked48=lambda batch: 1)
+    assert start("random:tiny").description.mode == "tuned+blocked48+planned"
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")

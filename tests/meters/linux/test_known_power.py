@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +13,7 @@ from energy.cli import measure as command
 from energy.flags import split_flags
 from energy.metering.diagnosis import try_meter
 from energy.settings import Settings
+from energy_backends.meters.linux.hwmon import HwmonMeter
 from fakes import backend
 from fakes.backend import IDLE_W, true_watts
 from fakes.sysfs import draw, microjoules, microwatts
@@ -173,3 +175,10 @@ def test_doctor_reads_both_and_does_not_wait_for_a_slow_battery(sysfs, clock):
     assert battery.idle_w == {"system": pytest.approx(IDLE_W, rel=0.01)}
     assert "less often" in battery.detail and clock.now_s < 15
     assert hwmon.flags == battery.flags == ()
+
+
+def test_an_amd_card_tells_its_state_and_leaves_out_what_it_lacks(sysfs):
+    files = {"power1_input": microwatts(), "temp1_input": 61000, "freq1_input": 2400000000}
+    sysfs.hwmon("amdgpu", about={"gpu_busy_percent": 97}, **files)
+    with closing(HwmonMeter(Target("rocm"), Settings())) as meter:
+        assert meter.state() == [(61, 2400, None, 97)]

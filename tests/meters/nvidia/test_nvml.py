@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -31,6 +33,7 @@ QUIRKS = {
     "old-driver": ({"fields": 0}, set()),
     "hot-and-shared": ({"reasons": 0x40, "processes": 2}, {"throttled", "shared_device"}),
     "unlisted": ({"lists": 0, "battery": 1}, {"sharing_unknown", "on_battery"}),
+    "waiting": ({"busy": 55}, {"host_bound"}),
     "mig": ({"mig": 1}, {"mig_slice", "sharing_unknown"}),
     "gb10": ({"name": "Simulated GB10", "limit_w": 0}, {"memory_excluded"}),
 }
@@ -72,8 +75,43 @@ def test_power_is_true_whatever_the_quirk(driver):
         assert split_flags(row.flags) == flags, name
         sensor = json.loads(Path(name, "run.json").read_text())["parts"][0]["sensors"][0]
         assert sensor["update_s"] == pytest.approx(quirks.get("update_s", 0.1), abs=0.06), name
+    work = pd.read_csv("plain/windows.csv").query("kind == 'work'")
+    state = ["temperature_c", "clock_mhz", "memory_clock_mhz", "utilisation_pct"]
+    assert work[state].to_numpy().tolist() == [[50, 1000, 2000, 98]]
     rails = {line.split(",")[2] for line in Path("plain/power.csv").read_text().splitlines()[1:]}
     assert rails == {"gpu0.instant", "gpu0.average"}
+
+
+NEEDED = r"Init|Count|HandleByIndex|HandleByUUID|GetUUID"  # to find a board at all
+SOURCE = Path(nvml.__file__).with_suffix(".c").read_text()
+OPTIONAL = [name for name in re.findall(r"int (nvml\w+)", SOURCE) if not re.search(NEEDED, name)]
+
+
+@pytest.mark.slow
+def test_a_driver_may_lack_any_optional_function(driver):
+    lacking = {name: [name] for name in OPTIONAL}
+    lacking["all"] = [name for name in OPTIONAL if name != "nvmlDeviceGetPowerUsage"]
+    assert "nvmlDeviceGetMPSComputeRunningProcesses_v3" in lacking
+    environments = {}
+    for name, functions in lacking.items():
+        (folder := Path(f"{name}.lib").absolute()).mkdir()
+        environments[name] = nvml.environment(nvml.build(folder, functions), folder / "load")
+    options = "--backend fake --meter nvml --batch 40 --window 2.1 --repeats 1 --format csv --out"
+    names = list(environments)
+    for some in (names[start : start + 6] for start in range(0, len(names), 6)):
+        command = [sys.executable, "-m", "energy", "run", *options.split()]
+        runs = [subprocess.Popen([*command, n], env=os.environ | environments[n]) for n in some]
+        assert dict(zip(some, (run.wait() for run in runs), strict=True)) == dict.fromkeys(some, 0)
+    for name in names:
+        assert energy.load(name)["power_w"][0] == pytest.approx(true_watts(40), rel=0.005), name
+    assert pd.read_csv("all/windows.csv")[["clock_mhz", "utilisation_pct"]].isna().all(axis=None)
+
+
+def test_an_older_pynvml_may_lack_one_too(driver_here, monkeypatch):
+    driver_here()
+    monkeypatch.delattr(nvml_meter.pynvml, "nvmlDeviceGetCurrentClocksEventReasons")
+    with closing(nvml_meter.NvmlMeter(Target("cuda"), Settings())) as meter:
+        assert meter.conditions().facts["gpu0_temperature_c"] == 50
 
 
 @pytest.mark.slow

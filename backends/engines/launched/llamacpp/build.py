@@ -30,7 +30,8 @@ _BACKENDS = {
 }
 # llama.cpp's list does not say which GPUs are integrated, so cards are known by their names.
 _CARD = re.compile(
-    r"\bRX (?!Vega \d\d? Graphics)|\bPRO (?!Graphics|\d)|Instinct|\bVII\b|NAVI|GFX12"  # AMD
+    r"\bRX (?!Vega \d\d? Graphics)|Radeon\S* (AI )?PRO\b(?! Graphics)"  # AMD
+    r"|Instinct|\bVII\b|NAVI|GFX12"
     r"|\b(A\d{2,3}M?|B[5-9]\d0?)\b|\bDG\d|\bBMG|Data Center",  # Intel
     re.IGNORECASE,
 )

@@ -1,12 +1,14 @@
 """Which device holds the weights. The GPU lines follow the formats in llama.cpp's source."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from energy.errors import EnergyError, UsageError
+from energy.settings import Settings
 from energy.specs.gguf import open_gguf
-from energy_backends.engines.launched.llamacpp.build import Gpu, choose_gpus
+from energy_backends.engines.launched.llamacpp.build import Build, Gpu, choose_gpus, detect
 from energy_backends.engines.launched.llamacpp.placement import MIB, placement_in, stage
 from fakes import gpu_llama
 
@@ -18,6 +20,9 @@ def log(layers="29/29", cache="CUDA0", **buffers):
     lines = [f"load_tensors: offloaded {layers} layers to GPU"]
     lines += [f"load_tensors: {n:>12} model buffer size = {v:8.2f} MiB" for n, v in buffers.items()]
     return "\n".join([*lines, f"llama_kv_cache: {cache:>10} KV buffer size =    56.00 MiB"])
+
+
+WHOLE = log(CPU_Mapped=125, CUDA0=875)
 
 
 @pytest.fixture
@@ -35,6 +40,18 @@ def model(tiny_gguf):
         (log("28/29", CPU_Mapped=135, CUDA0=865), CUDA, 1, True),
         (log(CPU_Mapped=125, CPU_REPACK=600, CUDA0=275), CUDA, 1, True),
         (log(cache="CPU", CPU_Mapped=125, CUDA0=875), CUDA, 1, True),
+        (WHOLE + "\nllama_memory_recurrent:  CPU RS buffer size =  50.25 MiB", CUDA, 1, True),
+        (WHOLE + "\nsched_reserve: graph splits = 2", CUDA, 1, False),
+        (WHOLE + "\nsched_reserve: graph splits = 18", CUDA, 1, True),
+        (WHOLE + "\nsched_reserve: graph splits = 30 (with bs=512), 2 (with bs=1)", CUDA, 1, False),
+        (
+            WHOLE + "\nsched_reserve: graph (pp bs=8): nodes = 9 / 9, splits = 2 / 18,",
+            CUDA,
+            1,
+            True,
+        ),
+        (log(CPU_Mapped=400, **{"Meta(CUDA0,CUDA1)": 438}), CUDA, 2, False),
+        (log(CPU_Mapped=725, **{"Meta()": 138}), CUDA, 2, True),
         (log("0/29", cache="CPU", CPU_Mapped=125, AMX=875), [], 0, False),
     ],
 )
@@ -64,6 +81,25 @@ def test_a_backend_takes_its_first_gpu_or_those_named():
     for backend, device in (("cuda", "Vulkan0"), ("cuda", "cpu"), ("cpu", "0"), ("cuda", "cuda:2")):
         with pytest.raises(UsageError):
             choose_gpus(gpus, backend, device)
+
+
+@pytest.mark.parametrize(
+    ("integrated", "card", "backend"),
+    [
+        ("Intel(R) UHD Graphics 630 (CFL GT2)", "Tesla P40", "cuda"),
+        ("AMD Radeon Graphics (RADV RENOIR)", "Quadro P2000", "cuda"),
+        ("AMD Radeon(TM) 780M", "AMD Radeon RX 7900 XTX (RADV NAVI31)", "rocm"),
+        ("AMD Ryzen 7 PRO 5750G (RADV RENOIR)", "AMD Radeon AI PRO R9700", "rocm"),
+        ("AMD Radeon RX Vega 11 Graphics", "AMD Radeon Graphics (RADV GFX1201)", "rocm"),
+        ("AMD Radeon 8060S Graphics", "Intel(R) Arc(tm) B580 Graphics", "intel"),
+        ("Intel(R) Arc(tm) 140V GPU", "Intel(R) Arc(tm) A770 Graphics (DG2)", "intel"),
+    ],
+)
+def test_on_vulkan_a_card_comes_before_an_integrated_gpu(monkeypatch, integrated, card, backend):
+    gpus = [Gpu("Vulkan0", integrated, 0), Gpu("Vulkan1", card, 0)]
+    monkeypatch.setattr(Build, "find", lambda _: SimpleNamespace(gpus=lambda: gpus))
+    assert detect(Settings()) == backend
+    assert choose_gpus(gpus, backend, None) == gpus[1:]
 
 
 @pytest.mark.parametrize("backend", ["cuda", "apple"])

@@ -8,7 +8,9 @@ from time import perf_counter
 
 import pytest
 
+from energy.backend import Visit
 from energy.errors import EnergyError, TooLarge
+from energy_backends.engines.prompts.text import CLOSINGS, prompt_set
 from fakes import gpu_llama
 from fakes.gguf_model import write_tiny
 
@@ -59,14 +61,79 @@ def test_every_prompt_is_really_prefilled(engine, visit, workload):
         assert new == batch * steps == requests * (1 if workload == "prefill" else NEW)
 
 
-def test_a_recurrent_model_is_refused_for_decode_and_served_instead(engine, visit):
-    mamba = write_tiny("mamba.gguf", "mamba")
-    with pytest.raises(EnergyError, match=r"cannot be rewound.*--workload serve"):
-        engine(model=mamba).load()
-    llama = engine(model=mamba, workload="serve", prompt_tokens=200)
-    assert llama.load().columns["kv_bytes_per_token"] == 0
+@pytest.mark.parametrize(
+    ("architecture", "fields", "new_tokens", "kv_bytes"),
+    [
+        ("qwen35", {}, NEW, 2 * 32 * 2),
+        ("mamba", {}, NEW, 0),
+        pytest.param("gemma2", {"attention.sliding_window": 8}, 1000, 256, marks=pytest.mark.slow),
+    ],
+)
+def test_a_model_that_cannot_be_rewound_decodes_the_same_contexts_with_no_prefill(
+    engine, visit, architecture, fields, new_tokens, kv_bytes
+):
+    model = write_tiny("tiny.gguf", architecture, fields=fields)
+    llama = engine(model=model, new_tokens=new_tokens, window=0.02)
+    assert llama.load().columns["kv_bytes_per_token"] == kv_bytes
+    post, asked = llama._server.post, []
+    llama._server.post = lambda path, body: asked.append(body) or post(path, body)
+
+    def marked(batch, edge):
+        return visit(batch, lambda: asked.append("edge") or edge())
+
+    for batch in (3, 1, 4, 3):
+        asked.clear()
+        tokens, prompt, new, steps = counted(llama, marked, batch)
+        assert tokens == new == batch * steps > 0 and prompt == tokens / new_tokens
+        first, last = (place for place, body in enumerate(asked) if body == "edge")
+        inside = asked[first + 1 : last]
+        assert {len(prompt) for body in inside for prompt in body["prompt"]} == {PROMPT + 1}
+
+
+def test_a_lead_in_past_the_end_of_its_slots_begins_again(engine):
+    llama = engine(model=write_tiny("tiny.gguf", "qwen35"), new_tokens=200, batch=2, window=0.01)
+    llama.load()
+    bursts = iter(range(6, -1, -1))
+    window = llama.window(Visit(2, None, 0.0, 0.0, perf_counter, lambda _: not next(bursts)))
+    assert window.tokens == 400
+    assert llama._server.metrics().total("llamacpp:n_tokens_max") < 512
+
+
+def test_a_batch_that_leaves_no_spare_slots_ends_the_climb(engine, visit):
+    llama = engine(model=write_tiny("tiny.gguf", "mamba"), batch="1,200", window=0.001)
+    llama.load()
+    with pytest.raises(TooLarge, match=r"at most 128 sequences.*two slots"):
+        llama.window(visit(200))
+
+
+def test_a_recurrent_model_is_served(engine, visit):
+    llama = engine(model=write_tiny("mamba.gguf", "mamba"), workload="serve", prompt_tokens=200)
+    llama.load()
     window = llama.window(visit(2))
     assert window.tokens > 0 and window.columns["errors"] == 0
+
+
+def test_the_slots_hold_text_and_tokens_are_chosen_without_a_softmax(engine, visit):
+    llama = engine(prompt_tokens=60)
+    assert llama.load().facts["prompt_set"] == prompt_set()
+    llama.window(visit(2))
+    for slot in llama._server.get("/slots")[:2]:
+        assert (slot["params"]["samplers"], slot["params"]["top_k"]) == (["top_k"], 1)
+        text = llama._server.post("/detokenize", {"tokens": llama._work._prompt(slot["id"])})
+        assert text["content"].strip().endswith(CLOSINGS)
+
+
+@pytest.mark.parametrize("workload", ["decode", "prefill", "request", "serve"])
+def test_a_window_follows_the_pace_and_a_warm_up(engine, visit, workload):
+    llama = engine(workload=workload, prompt_tokens=20)
+    llama.load()
+    assert llama.pace(2).prefill_s > 0
+    turns = iter(range(3, -1, -1))
+    assert (
+        llama.window(Visit(2, None, 0, 0, perf_counter, lambda _: not next(turns), True)).tokens
+        == 0
+    )
+    assert llama.window(visit(2)).tokens > 0
 
 
 def test_a_sliding_window_is_rewound_while_the_cache_holds_the_whole_context(engine, visit):
@@ -75,13 +142,6 @@ def test_a_sliding_window_is_rewound_while_the_cache_holds_the_whole_context(eng
     llama.load()
     tokens, prompt, _, _ = counted(llama, visit, 2)
     assert prompt == tokens / NEW
-
-
-@pytest.mark.slow
-def test_a_sliding_window_that_has_moved_on_is_refused(engine):
-    gemma = write_tiny("gemma.gguf", "gemma2", fields={"attention.sliding_window": 8})
-    with pytest.raises(EnergyError, match="cannot be rewound"):
-        engine(model=gemma, new_tokens=1000).load()
 
 
 def test_one_step_too_many_is_refused(engine, visit, gpu_build):
