@@ -35,7 +35,8 @@ def read_headers(folder: Path, hub_name: str | None) -> dict[str, Any]:
         with suppress(*absent):
             found = hub.get_local_safetensors_metadata(folder)
         if not found and hub_name:
-            with suppress(*absent, hub.errors.OfflineModeIsEnabled):
+            unreachable = hub.errors.OfflineModeIsEnabled, hub.errors.HTTPError  # type: ignore[attr-defined]
+            with suppress(*absent, *unreachable):
                 found = hub.get_safetensors_metadata(hub_name)
     files = found.files_metadata.values() if found else ()
     return {name: tensor for file in files for name, tensor in file.tensors.items()}

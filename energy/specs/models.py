@@ -71,6 +71,8 @@ def _read_checkpoint(model: str) -> tuple[Config, dict[str, Any]]:
         config: Config = json.loads(path.read_bytes())
     except (OSError, ValueError, RuntimeError) as error:
         raise EnergyError(f"Cannot read {model}: {first_line(error)}.", _BY_HAND) from error
+    if path.name != "config.json":  # it need not describe the weights beside it
+        return config, {}
     return config, checkpoint.read_headers(path.parent, model if on_hub else None)
 
 

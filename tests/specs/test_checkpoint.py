@@ -11,6 +11,7 @@ from pytest import approx
 from energy.errors import EnergyError
 from energy.specs.gguf import open_gguf
 from energy.specs.models import model_size
+from energy.specs.shapes import random_config
 from fakes.gguf_model import write_tiny
 from fakes.safetensors_headers import MINIMAX, write_headers
 
@@ -69,6 +70,12 @@ def test_a_table_that_is_only_looked_up_is_not_active():
     tensors = {"model.embed_tokens_per_layer.weight": ("BF16", 90, 64), K_PROJ: ("BF16", 10, 64)}
     size = model_size(write_headers("m", SMALL, tensors))
     assert (size.params, size.active_params) == (6400, 640)
+
+
+def test_a_config_by_another_name_is_not_held_to_the_weights_beside_it():
+    write_headers("m", SMALL, {K_PROJ: ("BF16", 10, 64)})
+    Path("m/other.json").write_text(json.dumps(random_config("random:llama-3.1-8b")))
+    assert model_size("m/other.json").params == approx(8.03e9, rel=0.001)
 
 
 def test_a_cut_file_is_explained(cli):

@@ -46,7 +46,7 @@ class NativeLinear(PaddedLinear):
         return self._in_blocks(super()._laid_out(layers))
 
     def _in_blocks(self, rows: Tensor) -> Tensor:
-        return self._padded(rows).unflatten(0, (-1, self.width)).mT.contiguous()
+        return self._padded(rows).view(-1, self.width, rows.shape[1]).mT.contiguous()
 
     def _padded_product(self, x: Tensor) -> Tensor:
         y = x.new_empty(len(x), len(self.weight) * self.width)

@@ -29,7 +29,7 @@ from fakes.safetensors_headers import MINIMAX, write_headers
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="vLLM does not run on Windows")
 
-SHORT = {"batch": "1..4", "new_tokens": 4, "window": 0.02, "repeats": 1}
+SHORT = {"batch": "1..4", "new_tokens": 4, "window": 0.02, "repeats": 1, "warm_up": 0}
 OUT_OF_MEMORY = """\
 ModuleNotFoundError: No module named 'optional'
 (EngineCore pid=2) ERROR 01-01 00:00:00 [core.py:1] Traceback (most recent call last):

@@ -1,6 +1,8 @@
 """A local server beside a simulated NVIDIA driver: are the metered GPUs the ones that work?"""
 
 import os
+import threading
+from time import perf_counter
 
 import pytest
 from pytest import approx
@@ -16,18 +18,27 @@ SHORT = ("--batch", 2, "--window", 0.5, "--repeats", 1, "--new-tokens", 20, "--o
 
 @pytest.fixture
 def machine(driver, mock, cli_process):
-    """Four boards at 60, 120, 180 and 240 W, and twice that once the server has work."""
+    """Four boards at 60, 120, 180 and 240 W, and twice that while the server has work."""
 
-    def run(*options, on, **behaviour):
+    def run(*options, on, warm_up=0, **behaviour):
         env = driver(gpus=4, watts=60)
         load = env["FAKE_NVML_LOAD"]
         nvml.place(os.getpid() if on else os.getppid(), *on or [3], load=load)
 
-        def draw(number):
-            if on and number == 5:  # the first request after those that get to know the server
-                nvml.draw(120, load)
+        server, ended = mock(**behaviour), threading.Event()
 
-        done = cli_process("run", "--url", mock(fault=draw, **behaviour).url, *options, env=env)
+        def follow_the_server():
+            was = False
+            while on and not ended.wait(0.01):
+                busy = bool(server.steps) and perf_counter() - server.steps[-1][0] < 0.2
+                if busy != was:
+                    nvml.draw(120 if (was := busy) else 60, load)
+
+        threading.Thread(target=follow_the_server).start()
+        try:
+            done = cli_process("run", "--url", server.url, "--warm-up", warm_up, *options, env=env)
+        finally:
+            ended.set()
         assert done.returncode == 0, done.stderr
         row = energy.load("run").iloc[0]
         return done, row, flags_of(row)
@@ -36,7 +47,7 @@ def machine(driver, mock, cli_process):
 
 
 def test_the_chosen_gpus_are_summed(machine):
-    _, row, flags = machine("--gpus", "0,2", *SHORT, on=(0, 2))
+    _, row, flags = machine("--gpus", "0,2", *SHORT, on=(0, 2), warm_up=3)
     assert (row.meter, row.n_devices, row.device) == ("nvml", 2, "Simulated GPU")
     assert (row.idle_w, row.power_w) == (approx(240, rel=0.01), approx(480, rel=0.05))
     assert not flags & {"wrong_device", "shared_device", "unmetered_gpus"}

@@ -88,23 +88,26 @@ OPTIONAL = [name for name in re.findall(r"int (nvml\w+)", SOURCE) if not re.sear
 
 
 @pytest.mark.slow
-def test_a_driver_may_lack_any_optional_function(driver):
-    lacking = {name: [name] for name in OPTIONAL}
-    lacking["all"] = [name for name in OPTIONAL if name != "nvmlDeviceGetPowerUsage"]
+@pytest.mark.parametrize("function", OPTIONAL)
+def test_a_driver_may_lack_any_optional_function(driver_here, tmp_path, function):
+    driver_here(folder=nvml.build(tmp_path, [function]), watts=77)
+    nvml.place(os.getpid(), 0)
+    nvml.place(os.getppid(), 0, kind="G")
+    with closing(nvml_meter.NvmlMeter(Target("cuda"), Settings())) as meter:
+        assert meter.poll()[-1].watts == pytest.approx(77, abs=0.1)
+        assert meter.conditions().cards == (nvml.uuid(0),) and len(meter.state()) == 1
+        assert (meter.counter_j() is None) == ("TotalEnergy" in function)
+
+
+@pytest.mark.slow
+def test_a_driver_with_nothing_but_power_is_measured(driver, cli_process, tmp_path):
+    lacking = [name for name in OPTIONAL if name != "nvmlDeviceGetPowerUsage"]
     assert "nvmlDeviceGetMPSComputeRunningProcesses_v3" in lacking
-    environments = {}
-    for name, functions in lacking.items():
-        (folder := Path(f"{name}.lib").absolute()).mkdir()
-        environments[name] = nvml.environment(nvml.build(folder, functions), folder / "load")
-    options = "--backend fake --meter nvml --batch 40 --window 2.1 --repeats 1 --format csv --out"
-    names = list(environments)
-    for some in (names[start : start + 6] for start in range(0, len(names), 6)):
-        command = [sys.executable, "-m", "energy", "run", *options.split()]
-        runs = [subprocess.Popen([*command, n], env=os.environ | environments[n]) for n in some]
-        assert dict(zip(some, (run.wait() for run in runs), strict=True)) == dict.fromkeys(some, 0)
-    for name in names:
-        assert energy.load(name)["power_w"][0] == pytest.approx(true_watts(40), rel=0.005), name
-    assert pd.read_csv("all/windows.csv")[["clock_mhz", "utilisation_pct"]].isna().all(axis=None)
+    env = nvml.environment(nvml.build(tmp_path, lacking), tmp_path / "load")
+    options = "--backend fake --meter nvml --batch 40 --window 2.1 --repeats 1 --out run"
+    assert cli_process("run", *options.split(), env=env).returncode == 0
+    assert energy.load("run")["power_w"][0] == pytest.approx(true_watts(40), rel=0.005)
+    assert pd.read_csv("run/windows.csv")[["clock_mhz", "utilisation_pct"]].isna().all(axis=None)
 
 
 def test_an_older_pynvml_may_lack_one_too(driver_here, monkeypatch):
@@ -117,6 +120,7 @@ def test_an_older_pynvml_may_lack_one_too(driver_here, monkeypatch):
 @pytest.mark.slow
 def test_the_cpu_backend_runs_on_it_flagged_wrong_device(cli_process, driver):
     options = "--backend cpu --meter nvml --model random:tiny --batch 1,2 --window 2 --repeats 1"
+    options += " --warm-up 0"
     env = driver(watts=250)
     rows = json.loads(cli_process("run", *options.split(), "--format", "json", env=env).stdout)
     for row in rows["results"]:

@@ -172,7 +172,7 @@ def test_a_sweep_gets_the_exporters_known_energy(cluster, sweep):
     done = sweep(cluster.server.url, "--prometheus", url, "--batch", 2, "--new-tokens", 20)
     assert done.returncode == 0, done.stderr
     row = energy.load("run").iloc[0]
-    window = read_windows(Path("run"))[-1]
+    window = read_windows(Path("run"))[-2]  # the last is idle
     seconds = window["end_s"] - window["start_s"]
     tokens = cluster.server.tokens_between(window["start_s"], window["end_s"])
     assert row.j_per_token == approx(sum(BUSY_W.values()) * seconds / tokens, rel=0.02)

@@ -59,7 +59,9 @@ class LlamaEngine:
         try:
             met = self._meet()
         except PrefilledAgain:
-            placement = self._start_with_spares()
+            self._segment_s = self.pace(1).step_s * settings.new_tokens
+            self._slot_tokens += slots.PADDING  # for a lead-in that is longer than a segment
+            placement = self._start_with_spares(settings.window)
             met = self._meet()
         self._aim_at(placement)
         devices = [gpu.description for gpu in placement.gpus] or [machine.cpu_name()]
@@ -96,6 +98,9 @@ class LlamaEngine:
             return self._work.pace(batch)
 
     def window(self, visit: Visit) -> Window:
+        if self._segment_s is not None and visit.seconds > self._spares_for_s:  # a slow sensor
+            self._start_with_spares(visit.seconds)
+            self._meet()
         with self._holding(visit.batch):
             return self._work.window(visit)
 
@@ -129,13 +134,9 @@ class LlamaEngine:
             "Lower --rate, or allow fewer at once with `--engine-option parallel=N`.",
         )
 
-    def _start_with_spares(self) -> Placement:
-        assert isinstance(self._work, LockStep)
-        with self._server.explaining():
-            self._segment_s = self._work.pace(1).step_s * self._settings.new_tokens
+    def _start_with_spares(self, window_s: float) -> Placement:
         self._server.close()
-        self._slot_tokens += slots.PADDING  # for a lead-in that is longer than a segment
-        groups = groups_needed(self._settings.window, self._segment_s)
+        self._spares_for_s, groups = window_s, groups_needed(window_s, self._segment_s or 0)
         return self._start_largest(slots.with_spares(self._settings, groups))
 
     def _start_largest(self, wanted: list[int]) -> Placement:

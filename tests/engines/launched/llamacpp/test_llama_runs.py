@@ -105,6 +105,7 @@ def test_energy_per_token_is_within_half_a_percent_on_the_simulated_driver(
     watts = {"1": 100, "2": 130, "4": 170}
     program = gpu_build(watts=watts)
     options = ("--batch", "1,2,4", "--window", 3, "--repeats", 1, "--engine-path", program)
+    options += ("--warm-up", 2)
     done = cli_process("run", "--model", tiny_gguf, *options, *SHORT, env=driver())
     assert done.returncode == 0, done.stderr
     results = energy.load("run").set_index("batch")

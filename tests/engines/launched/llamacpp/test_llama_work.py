@@ -99,6 +99,13 @@ def test_a_lead_in_past_the_end_of_its_slots_begins_again(engine):
     assert llama._server.metrics().total("llamacpp:n_tokens_max") < 512
 
 
+def test_a_sensor_that_needs_longer_windows_gets_more_spare_slots(engine):
+    llama = engine(model=write_tiny("tiny.gguf", "mamba"), batch=1, window=1e-6)
+    assert llama.load().facts["slots"] == 2
+    window = llama.window(Visit(1, None, 30.0, 0.0, perf_counter, lambda _: True))
+    assert window.tokens == 255 * NEW
+
+
 def test_a_batch_that_leaves_no_spare_slots_ends_the_climb(engine, visit):
     llama = engine(model=write_tiny("tiny.gguf", "mamba"), batch="1,200", window=0.001)
     llama.load()
