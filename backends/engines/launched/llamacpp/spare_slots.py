@@ -8,11 +8,12 @@ import math
 from dataclasses import replace
 
 from energy.backend import Pace, Visit, Window
+from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.sweep.steady import steady_window
 
 from ..process import LaunchedServer
-from .work import LockStep
+from .work import LockStep, PrefilledAgain
 
 MARGIN = 1.25  # a segment may turn out quicker than it was timed
 
@@ -35,7 +36,15 @@ class SpareSlots(LockStep):
         self._lead: list[list[int]] = []  # the first group's sequences so far
 
     def try_out(self) -> None:
-        self._rehearse(1)
+        try:
+            self._rehearse(1)
+        except PrefilledAgain:
+            raise EnergyError(
+                f"This {self._server.name} computes a prompt again if it is shorter than the "
+                "model's sliding window, and the answer outgrows the window's cache.",
+                "Lower --new-tokens, raise --prompt-tokens past the window, or add "
+                "`--engine-option swa-full=true`, which attends over a larger cache.",
+            ) from None
 
     def pace(self, batch: int) -> Pace:
         pace = super().pace(batch)

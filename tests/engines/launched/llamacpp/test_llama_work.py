@@ -66,7 +66,7 @@ def test_every_prompt_is_really_prefilled(engine, visit, workload):
     [
         ("qwen35", {}, NEW, 2 * 32 * 2),
         ("mamba", {}, NEW, 0),
-        pytest.param("gemma2", {"attention.sliding_window": 8}, 1000, 256, marks=pytest.mark.slow),
+        pytest.param("gemma2", {"attention.sliding_window": 4}, 1000, 256, marks=pytest.mark.slow),
     ],
 )
 def test_a_model_that_cannot_be_rewound_decodes_the_same_contexts_with_no_prefill(
