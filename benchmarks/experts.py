@@ -18,7 +18,7 @@ from energy_backends.engines.prompts.tokenizer import prompts_for
 from energy_backends.engines.prompts.tokens import RandomTokens
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
-BATCH, SEEDS, TARGET = 8, 3, 25
+BATCH, SEEDS, TARGET = 8, 12, 25
 
 
 @torch.no_grad()

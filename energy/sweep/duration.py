@@ -35,8 +35,12 @@ def estimate(
     window_s: float,
     pace: Pace | None = None,
     largest: float = math.inf,
+    sparsity: float = 1.0,
 ) -> Estimate:
-    """For the windows that `done` lacks. Without a pace, prefill and long segments are left out."""
+    """For the windows that `done` lacks. Without a pace, prefill and long segments are left out.
+
+    `sparsity` is the model's parameters ÷ those that a token uses.
+    """
     loads = loads_of(settings, min(largest, math.inf if settings.batch else USUAL_CLIMB))
     rounds = range(1, (settings.repeats or LEAST_ROUNDS) + 1)
     had = {(window["round"], Load.of(window)) for window in done}
@@ -46,7 +50,7 @@ def estimate(
     def rounds_s(slowing: bool) -> float:
         if pace is None:
             return len(left) * (lead_in_s + window_s)
-        work = _Work(settings, pace, loads[0].batch or 1, slowing)
+        work = _Work(settings, pace, loads[0].batch or 1, sparsity if slowing else None)
         batches = [load.batch or 1 for load in left]
         once_s = work.first_use_s(set(batches))
         return once_s + sum(work.visit_s(batch, lead_in_s, window_s) for batch in batches)
@@ -58,12 +62,16 @@ def estimate(
 
 
 class _Work:
-    """At best a sequence adds no time to a step. `slowing`, it adds what a prompt's token takes."""
+    """At best a sequence adds no time to a step.
 
-    def __init__(self, settings: Settings, pace: Pace, smallest: int, slowing: bool) -> None:
+    With a `sparsity`, it adds what a prompt's token takes, and calls on further experts.
+    """
+
+    def __init__(
+        self, settings: Settings, pace: Pace, smallest: int, sparsity: float | None
+    ) -> None:
         self._settings, self._workload, self._pace = settings, workload_of(settings.workload), pace
-        self._smallest = smallest
-        self._added_s = pace.prefill_s / settings.prompt_tokens if slowing else 0.0
+        self._smallest, self._sparsity = smallest, sparsity
 
     def first_use_s(self, batches: set[int]) -> float:
         """Each prompt is prefilled, and each size may run a segment before its first window."""
@@ -78,6 +86,9 @@ class _Work:
         return prefills_s + max(lead_in_s, extra * segment_s) + inside_s
 
     def _segment_s(self, batch: int) -> float:
-        step_s = self._pace.step_s + (batch - self._smallest) * self._added_s
+        step_s = self._pace.step_s
+        if self._sparsity:
+            step_s *= min(batch / self._smallest, self._sparsity)
+            step_s += (batch - self._smallest) * self._pace.prefill_s / self._settings.prompt_tokens
         decode_s = self._settings.new_tokens * step_s if self._workload.generates else 0
         return decode_s + (0 if self._workload.decode_only else batch * self._pace.prefill_s)

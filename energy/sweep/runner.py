@@ -105,7 +105,9 @@ class Runner:
         with suppress(TooLarge):  # its window will say so
             pace = timed(smallest) if timed else None
         timing = self._timing(self._settings.window)
-        left = estimate(self._settings, self._work(), *timing, pace, self._largest())
+        total, active = (self._manifest.columns.get(n) for n in ("params_b", "active_params_b"))
+        sparsity = float(total) / float(active) if total and active else 1.0
+        left = estimate(self._settings, self._work(), *timing, pace, self._largest(), sparsity)
         self._observer.doing(f"This will take about {time_span(left.least_s, left.most_s)}")
 
     def _warm_up(self) -> None:

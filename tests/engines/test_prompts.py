@@ -7,7 +7,7 @@ from os.path import commonprefix
 import pytest
 
 from energy.settings import Settings
-from energy_backends.engines.prompts.text import CLOSINGS, Texts, requests
+from energy_backends.engines.prompts.text import CLOSINGS, Texts, _kinds, requests
 from energy_backends.engines.prompts.tokens import NaturalTokens
 
 START, END = 0, 1
@@ -47,10 +47,18 @@ def test_a_prompt_is_the_end_of_a_request_and_then_asks_for_a_long_answer():
     words = Words()
     prompts = NaturalTokens(words.encode, seed=3)
     texts = [words.decode(prompts.ids(sequence, 20)[2:]) for sequence in range(1024)]
+    texts, openings = zip(*(text.rsplit(" ", 1) for text in texts), strict=True)
     assert len(set(texts)) == 1024  # and not only by their first words
+    assert len(set(openings[:8])) == 8  # of the answers
     asked = [re.sub("|".join(map(re.escape, CLOSINGS)), "", text).strip() for text in texts]
     ends = [next(r for r in requests() if r.endswith(text)) for text in asked[:128]]
     assert len(set(ends)) == 128
+
+
+def test_a_batch_of_8_has_a_request_of_every_kind():
+    texts = [" ".join(Texts(seed=4).words(sequence, 20)) for sequence in range(8)]
+    for kind in _kinds():
+        assert sum(" ".join(one.split()[-8:]) in text for one in kind for text in texts) == 1
 
 
 def test_the_seed_alone_decides():
@@ -67,7 +75,7 @@ def test_a_hub_models_prompts_come_from_its_own_tokenizer():
     prompts = prompts_for(Settings(model=SMOL), 49152)
     rows = [prompts.ids(sequence, 64) for sequence in range(1024)]
     assert {len(row) for row in rows} == {64} and len({row[0] for row in rows}) == 1024
-    assert AutoTokenizer.from_pretrained(SMOL).decode(rows[0]).strip().endswith(CLOSINGS)
+    assert AutoTokenizer.from_pretrained(SMOL).decode(rows[0]).split("\n")[0].endswith(CLOSINGS)
 
 
 def test_a_server_gets_texts_of_the_exact_length_with_no_word_in_a_cache(simulate):

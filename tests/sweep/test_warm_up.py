@@ -156,3 +156,9 @@ def test_the_time_counts_whole_segments_and_each_prefill():
     # At best a segment takes 4 s, and a window two. Slowed by its second sequence, one takes 9 s.
     prefills, lead_ins = (2 + 2 * 3) * 0.5, 4 * 1.0
     assert left == approx((4, prefills + lead_ins + 2 * 4 + 4 * 8, prefills + lead_ins + 13 + 34))
+
+
+def test_the_upper_end_allows_for_the_experts_that_a_batch_adds():
+    settings = Settings(meter=("none",), batch=(1, 2, 8), new_tokens=100, repeats=1)
+    left = estimate(settings, [], 0.0, 1.0, Pace(prefill_s=0.0, step_s=0.1), sparsity=3)
+    assert left == approx((3, 2 * (10 + 10 + 10), 2 * (10 + 20 + 30)))

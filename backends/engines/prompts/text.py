@@ -3,6 +3,7 @@
 import hashlib
 from functools import cache
 from importlib.resources import files
+from itertools import zip_longest
 from random import Random
 
 # Each asks for a long answer, since some servers let a model stop when it likes.
@@ -27,10 +28,15 @@ CLOSINGS = (
 
 
 @cache
-def requests() -> tuple[str, ...]:
-    """Each gives some background, and ends with what it asks for."""
+def _kinds() -> list[list[str]]:
+    """Code, sums, science, other languages, writing, the humanities, advice, and crafts."""
     text = files(__package__).joinpath("requests.txt").read_text(encoding="utf-8")
-    return tuple(text.splitlines())
+    return [block.splitlines() for block in text.split("\n\n")]
+
+
+def requests() -> list[str]:
+    """Each gives some background, and ends with what it asks for."""
+    return [request for kind in _kinds() for request in kind]
 
 
 def prompt_set() -> str:
@@ -40,11 +46,15 @@ def prompt_set() -> str:
 
 
 class Texts:
-    """Neighbouring sequences ask about different things, and 2,048 all end differently."""
+    """The kinds of request take turns, so that even a small batch is as mixed as a large one.
+
+    2,048 sequences all end differently.
+    """
 
     def __init__(self, seed: int) -> None:
         self._seed, random = seed, Random(seed)
-        self._requests = random.sample(requests(), len(requests()))
+        kinds = [random.sample(kind, len(kind)) for kind in random.sample(_kinds(), len(_kinds()))]
+        self._requests = [one for turn in zip_longest(*kinds) for one in turn if one]
         self._closings = random.sample(CLOSINGS, len(CLOSINGS))
 
     def words(self, sequence: int, count: int) -> list[str]:

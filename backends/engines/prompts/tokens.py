@@ -13,6 +13,11 @@ from energy.backend import RANDOM_PROMPTS
 from .text import Texts, prompt_set, requests
 
 Encode = Callable[[str], list[int]]  # with the special tokens that the model expects
+# Left to begin by themselves, all answers would take their first steps on the same line breaks.
+ANSWER_OPENINGS = (
+    *("Well,", "First,", "Here", "Let", "To", "When", "There", "Sure,"),
+    *("In", "This", "Start", "Imagine", "It", "A", "Every", "Think"),
+)
 
 
 class TokenPrompts(Protocol):
@@ -42,7 +47,8 @@ class NaturalTokens:
             own.append(self.own_tokens[digit])
         # What tells it apart must come before the last token, which may not be prefilled.
         start = [*self._opening, *own] if length > len(self._opening) + len(own) else own[:length]
-        text = self._encode(" ".join(self._texts.words(sequence, length)) + "\n\n")
+        request = " ".join(self._texts.words(sequence, length))
+        text = self._encode(f"{request}\n\n{ANSWER_OPENINGS[sequence % len(ANSWER_OPENINGS)]}")
         text = [token for token in text if token not in self._special]
         return start + text[len(text) - (length - len(start)) :]
 

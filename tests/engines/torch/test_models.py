@@ -69,7 +69,7 @@ def test_a_trained_model_reads_text_and_the_run_says_which(start, speaking):
     assert engine.description.facts["prompt_set"] == prompt_set()
     ids = engine.loop.work._text.prompts(range(3), torch.device("cpu"))
     texts = transformers.AutoTokenizer.from_pretrained(speaking).batch_decode(ids)
-    assert ids.shape == (3, 24) and all(text.strip().endswith(CLOSINGS) for text in texts)
+    assert ids.shape == (3, 24) and all(text.split("\n")[0].endswith(CLOSINGS) for text in texts)
 
 
 @pytest.mark.parametrize(("kind", "changes"), [("llama", {}), ("mixtral", EXPERTS)])

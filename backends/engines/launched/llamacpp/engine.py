@@ -135,6 +135,7 @@ class LlamaEngine:
         )
 
     def _start_with_spares(self, window_s: float) -> Placement:
+        report_loading("Starting again with spare slots, since this model cannot be rewound")
         self._server.close()
         self._spares_for_s, groups = window_s, groups_needed(window_s, self._segment_s or 0)
         return self._start_largest(slots.with_spares(self._settings, groups))

@@ -10,7 +10,7 @@ from dataclasses import replace
 import psutil
 
 from energy import machine
-from energy.backend import Description, Facts, Pace, Target, Visit, Window
+from energy.backend import Description, Facts, Pace, Target, Visit, Window, report_loading
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.specs.shapes import random_config
@@ -116,6 +116,7 @@ class VllmEngine:
         key, size = ("prefix-match-unit", 16) if coarse.cache_groups > 1 else ("block-size", 32)
         wanted, why = self._settings.prompt_tokens, ""
         if key not in self._options:
+            report_loading(f"Starting again with {key}={size}, to keep the prompt's length")
             self._server.close()
             try:
                 if self._keeps_length(report := self._start(f"--{key}", str(size))):

@@ -127,7 +127,7 @@ def test_the_slots_hold_text_and_tokens_are_chosen_without_a_softmax(engine, vis
     for slot in llama._server.get("/slots")[:2]:
         assert (slot["params"]["samplers"], slot["params"]["top_k"]) == (["top_k"], 1)
         text = llama._server.post("/detokenize", {"tokens": llama._work._prompt(slot["id"])})
-        assert text["content"].strip().endswith(CLOSINGS)
+        assert text["content"].split("\n")[0].endswith(CLOSINGS)
 
 
 @pytest.mark.parametrize("workload", ["decode", "prefill", "request", "serve"])
