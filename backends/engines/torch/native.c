@@ -35,7 +35,8 @@ INLINE void fetch(const char *weights) {
 }
 
 /* A block holds WIDTH weights for each input. Its halves are read side by side, since two streams
- * of memory are faster than one. If it takes several passes, each fetches a part of the next. */
+ * of memory are faster than one. If it takes several passes, each fetches a part of the next;
+ * with AVX-512, fetching ahead pays in a single pass too. */
 INLINE void sum_floats(const Product *p, int64_t block, int64_t row, int rows, Sums y) {
   const int64_t n = p->inputs, passes = (p->batch + ROWS - 1) / ROWS, step = 4 * WIDTH / passes;
   const Floats *w = (const Floats *)p->weights + block * n * VECTORS;
@@ -43,7 +44,7 @@ INLINE void sum_floats(const Product *p, int64_t block, int64_t row, int rows, S
   const float *x = p->x + row * n;
   for (int64_t first = 0; first < n / 2; first++) EACH(half, 2) {
     const int64_t i = first + half * (n / 2);
-    if (passes > 1) fetch(next + (2 * first + half) * step);
+    if (passes > 1 || LANES == 16) fetch(next + (2 * first + half) * step);
     EACH(r, rows) EACH(v, VECTORS) y[r][v] += w[i * VECTORS + v] * x[r * n + i];
   }
   if (n % 2) EACH(r, rows) EACH(v, VECTORS) y[r][v] += w[(n - 1) * VECTORS + v] * x[r * n + n - 1];
