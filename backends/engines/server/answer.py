@@ -10,6 +10,7 @@ from typing import Any
 from energy.errors import EnergyError
 
 SEE_LOG = "See the server's log."
+SHORTEN = "Lower --prompt-tokens or --new-tokens, or give the server more context."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _TEXT_FIELDS = ("content", "tool_calls", *_REASONING_FIELDS)
 _MARKS = 4  # chunks that may hold no token, such as the one that closes the reasoning

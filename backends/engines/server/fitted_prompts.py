@@ -1,13 +1,15 @@
 """The project's prompts as text, since some servers refuse token ids, cut to the server's count."""
 
 import asyncio
+from itertools import cycle, islice
 
 from ..prompts.text import Texts
+from .answer import SHORTEN, Failure
 from .dialect import Dialect, tagged
 from .traffic import Traffic
 
 LEAST, MOST = 16, 1024  # texts in use; a larger batch tells its sequences apart by their tags
-TRIES = 6
+TRIES = 16
 AT_ONCE = 8  # requests that count tokens, if the window will have as many
 _FILLERS = ["well", "and", "so"]  # one token each, for where the next word has too many
 
@@ -36,21 +38,30 @@ class FittedPrompts:
             self._fitted += await asyncio.gather(*(self._fit(traffic, n) for n in numbers))
 
     async def _fit(self, traffic: Traffic, sequence: int) -> str:
-        """The text that comes nearest. A template and the tag set a least length."""
-        words, fillers = self._words, 0
-        spares: dict[str, int] = {}
+        """The most words that fit, after fillers. A template and the tag set a least length."""
+        fits, too_many, spare = 0, self._wanted + 1, 0
+        words = self._words
         for _ in range(TRIES):
-            text = " ".join(_FILLERS[:fillers] + self._texts.words(sequence, words))
-            if text in spares:
-                break
-            counted = (await traffic.ask(self._dialect, tagged(text), 1)).prompt_tokens
-            spares[text] = spare = self._wanted - counted
-            if not spare:
-                break
-            if 0 < spare <= len(_FILLERS) - fillers:
-                fillers += spare
+            try:
+                counted = await self._count(traffic, self._texts.words(sequence, words))
+            except Failure as failure:
+                if failure.remedy != SHORTEN:
+                    raise
+                too_many = words  # a try may overshoot a context that the wanted length fits
             else:
-                change = round(spare * words / max(counted, 1)) or (1 if spare > 0 else -1)
-                words, fillers = max(words + change, 1), 0
-        self._words = words
-        return min(spares, key=lambda text: abs(spares[text]))
+                if counted > self._wanted:
+                    too_many = words
+                else:
+                    fits, spare = words, self._wanted - counted
+                step = round((self._wanted - counted) * words / max(counted, 1))
+                words += step or (1 if counted < self._wanted else -1)
+            if too_many == fits + 1 or (fits and spare <= len(_FILLERS)):
+                break
+            if not fits < words < too_many:
+                words = (fits + too_many) // 2
+        self._words = max(fits, 1)
+        text = [*islice(cycle(_FILLERS), spare), *self._texts.words(sequence, self._words)]
+        return " ".join(text)
+
+    async def _count(self, traffic: Traffic, words: list[str]) -> int:
+        return (await traffic.ask(self._dialect, tagged(" ".join(words)), 1)).prompt_tokens

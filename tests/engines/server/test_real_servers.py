@@ -111,7 +111,7 @@ def test_a_prompt_beyond_a_slots_context_is_explained(llama, sweep):
 
 def test_llama_servers_chat_route_is_counted_with_its_template(llama, measure):
     window = measure(f"{llama}/v1/chat/completions", 2, prompt_tokens=100, new_tokens=32)
-    assert window.columns["prompt_tokens"] == approx(100, abs=2)
+    assert window.columns["prompt_tokens"] == 100
     assert window.columns["new_tokens"] == 32
 
 
