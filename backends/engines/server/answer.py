@@ -10,7 +10,6 @@ from typing import Any
 from energy.errors import EnergyError
 
 SEE_LOG = "See the server's log."
-SHORTEN = "Lower --prompt-tokens or --new-tokens, or give the server more context."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _TEXT_FIELDS = ("content", "tool_calls", *_REASONING_FIELDS)
 _MARKS = 4  # chunks that may hold no token, such as the one that closes the reasoning
@@ -22,6 +21,10 @@ class Failure(EnergyError):
     def __init__(self, cause: str, remedy: str = SEE_LOG, status: int | None = None) -> None:
         super().__init__(cause, remedy)
         self.status = status
+
+
+class TooLong(Failure):
+    """The request does not fit the server's context."""
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 
 from ...address import Address, network_reason
-from .answer import SEE_LOG, SHORTEN, Failure, Request, is_plain_token
+from .answer import SEE_LOG, Failure, Request, TooLong, is_plain_token
 from .dialect import CHAT, COMPLETIONS
 
 MOST_THOUGHT = 1 << 17  # some servers do not count reasoning toward `max_tokens`
@@ -140,10 +140,11 @@ class Client:
             said = f": {self._words(json.loads(body))}"
         except (ValueError, AttributeError):
             said = ""
-        remedy = _REMEDIES.get(status, SEE_LOG)
+        cause = f"The server answered with status {status}{said}."
         if re.search(r"context|length|too long|max_model_len|max_total_tokens|max_seq_len", said):
-            remedy = SHORTEN
-        return Failure(f"The server answered with status {status}{said}.", remedy, status)
+            remedy = "Lower --prompt-tokens or --new-tokens, or give the server more context."
+            return TooLong(cause, remedy, status)
+        return Failure(cause, _REMEDIES.get(status, SEE_LOG), status)
 
     def _words(self, answer: dict[str, Any]) -> str:
         error = answer.get("error") or answer

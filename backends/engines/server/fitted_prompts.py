@@ -4,7 +4,7 @@ import asyncio
 from itertools import cycle, islice
 
 from ..prompts.text import Texts
-from .answer import SHORTEN, Failure
+from .answer import TooLong
 from .dialect import Dialect, tagged
 from .traffic import Traffic
 
@@ -44,9 +44,7 @@ class FittedPrompts:
         for _ in range(TRIES):
             try:
                 counted = await self._count(traffic, self._texts.words(sequence, words))
-            except Failure as failure:
-                if failure.remedy != SHORTEN:
-                    raise
+            except TooLong:
                 too_many = words  # a try may overshoot a context that the wanted length fits
             else:
                 if counted > self._wanted:

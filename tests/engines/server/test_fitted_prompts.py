@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from energy_backends.engines.server.answer import SHORTEN, Failure
+from energy_backends.engines.server.answer import Failure, TooLong
 from energy_backends.engines.server.fitted_prompts import FittedPrompts
 
 
@@ -22,7 +22,7 @@ class Counter:
     async def ask(self, dialect, prompt, new_tokens):
         self.asked.append(count := tokens(prompt))
         if count > self.context and not self.cuts:
-            raise Failure("Too long.", SHORTEN, 400)
+            raise TooLong("Too long.", status=400)
         return SimpleNamespace(prompt_tokens=min(count, self.context))
 
 
