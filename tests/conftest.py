@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from fakes import pages
+
 TESTS = Path(__file__).parent
 pytest_plugins = [f"fixtures.{path.stem}" for path in sorted(TESTS.glob("fixtures/[a-z]*.py"))]
 
@@ -20,11 +22,19 @@ os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test workers share the cores
 # A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+pages.leave_out()  # in child processes, fakes/sitecustomize.py does this
 
 
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def real_pages():
+    """Runs write their report.html, here and in child processes."""
+    with pages.drawn():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -23,11 +23,9 @@ def _logged(monkeypatch, tmp_path):
 
 @pytest.fixture
 def quick(monkeypatch):
-    """No new processes and no pages."""
+    """No new processes."""
     monkeypatch.setattr("energy.study.local.run_job", lambda job, seen, **_: run_job(job, seen))
     monkeypatch.setattr("energy.study.conduct._ask_engines", lambda *_: None)
-    for module in ("local", "conduct"):
-        monkeypatch.setattr(f"energy.study.{module}.write_run_page", lambda *_: None)
 
 
 def loaded():
@@ -178,11 +176,11 @@ def test_what_an_engine_refuses_stops_the_study_before_its_first_run(cli, study)
 
 
 @pytest.mark.slow
-def test_each_run_has_its_own_process_and_an_ordinary_folder(cli_process, study):
+def test_each_run_has_its_own_process_and_an_ordinary_folder(cli_process, study, real_pages):
     done = cli_process("study", study('[grid]\nmodel = ["a", "killed", "b"]'), "--out", "out")
     assert done.returncode == 1 and "killed failed: The run's process was killed" in done.stderr
     assert len({event["pid"] for event in events("log")}) == 3
-    assert folders() == {"a", "b"} and Path("out/a/report.html").exists()
+    assert folders() == {"a", "b"} and "<img" in Path("out/a/report.html").read_text("utf-8")
     assert cli_process("report", "out", "--run", "a").returncode == 0
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import energy
-from energy import api
 from energy.errors import TooLarge
 from energy.metering import recorder
 from energy.store import place, writer
@@ -22,12 +21,6 @@ from fakes.backend import true_watts
 
 SWEEP = ["--backend", "fake", "--batch", "1..3", "--repeats", "2"]
 WHOLE = [(1, 1), (1, 2), (1, 3), (2, 3), (2, 2), (2, 1)]
-
-
-@pytest.fixture(autouse=True)
-def _without_the_page(monkeypatch):
-    monkeypatch.setattr(api, "write_run_page", lambda *_: None)
-    monkeypatch.setattr("energy.cli.progress.write_run_page", lambda *_: None)
 
 
 def work(folder="r"):

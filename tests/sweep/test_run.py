@@ -10,18 +10,12 @@ import pandas as pd
 import pytest
 
 import energy
-from energy import api
 from energy.results.columns import NAMES, conform
 from energy.settings import Settings
 from energy.store import folder as store
 from energy.store.derive import window_spans
 from energy.sweep import plan
 from fakes.backend import IDLE_W, true_watts
-
-
-@pytest.fixture(autouse=True)
-def _without_the_page(monkeypatch):
-    monkeypatch.setattr(api, "write_run_page", lambda *_: None)
 
 
 def manifest(folder):
@@ -43,6 +37,7 @@ def test_a_sweep_gives_the_true_power_and_stores_what_it_returns():
     assert ",'=A1," in (folder / "results.csv").read_text()
     for source in (folder, folder / "results.csv"):
         pd.testing.assert_frame_equal(energy.load(source), results, rtol=1e-5, atol=1e-5)
+    # With no report.html, which only tests of the page wait for.
     assert {p.name for p in folder.iterdir()} == {"run.json", *manifest(folder)["sha256"]}
 
 
@@ -73,7 +68,11 @@ def test_standard_output_holds_only_the_data(cli, form):
         assert list(json.loads(ran.stdout)["results"][0]) == NAMES
     else:
         assert ran.stdout == Path("r/results.csv").read_text()
-    assert Path("r/report.html").exists()
+
+
+def test_the_command_leaves_a_page_with_plots(cli_process, real_pages):
+    done = cli_process("run", "--backend", "fake", "--batch", "1,2", "--repeats", 1, "--out", "r")
+    assert done.returncode == 0 and "<img" in Path("r/report.html").read_text(encoding="utf-8")
 
 
 def test_an_out_that_is_taken_or_unwritable_is_refused_before_loading(cli):

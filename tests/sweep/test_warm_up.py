@@ -10,7 +10,6 @@ import pytest
 from pytest import approx
 
 import energy
-from energy import api
 from energy.backend import Pace
 from energy.metering.state import state_columns, waits_for_host
 from energy.power.sensor import DeviceState
@@ -21,11 +20,6 @@ from energy.sweep import warm_up
 from energy.sweep.choice import resolve
 from energy.sweep.duration import estimate
 from fakes.backend import IDLE_W, FakeEngine, true_watts
-
-
-@pytest.fixture(autouse=True)
-def _without_the_page(monkeypatch):
-    monkeypatch.setattr(api, "write_run_page", lambda *_: None)
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
+from fakes import pages
+
 
 class SimulatedOnImport:
     @classmethod
@@ -26,3 +28,4 @@ class SimulatedOnImport:
 
 
 sys.meta_path.insert(0, SimulatedOnImport)
+pages.leave_out()  # this file hides fakes/sitecustomize.py

@@ -23,7 +23,6 @@ def chip_watts(batch):
 def sweep(mac, cli, monkeypatch):
     """Runs a sweep in which the chip's true power steps with each visit's batch size."""
     window = MlxEngine.window
-    monkeypatch.setattr("energy.cli.progress.write_run_page", lambda *_: None)  # slow to draw
     monkeypatch.setattr(MacmonMeter, "average_s", 0.0)  # the stand-in's system reading has no lag
 
     def call(options, before=lambda visit: None):

@@ -1,0 +1,5 @@
+"""Python runs this at the start of every process that a test starts."""
+
+from fakes import pages
+
+pages.leave_out()
