@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import torch
 
-from energy_backends.engines.torch import device, probe
+from energy_backends.engines import probe
+from energy_backends.engines.torch import device
 from fakes import cuda_graph, nvml
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from time import perf_counter
 from typing import Any
 
 import mlx.core as mx
@@ -10,6 +9,8 @@ import psutil
 
 from energy import machine
 from energy.errors import EnergyError
+
+from ..probe import peak_rate
 
 
 def on_metal() -> bool:
@@ -57,25 +58,20 @@ def probe(dtype: Any) -> tuple[float, float]:
     square = mx.random.normal((side, side), key=mx.random.key(0)).astype(dtype)
     vector = table[0] + 1
     mx.eval(table, vector, square)
+
+    def rate(operation: Callable[[], Any], amount: int) -> float:
+        def run(times: int) -> None:
+            mx.eval([operation() for _ in range(times)])
+
+        return peak_rate(run, amount, seconds, 4 if on_metal() else 1, tries=2)
+
     bytes_per_s = max(
-        table.nbytes / _best_s(lambda: table @ vector, seconds),
-        table.nbytes / _best_s(lambda: table.sum(axis=1), seconds),
-        2 * table.nbytes / _best_s(lambda: table + 1, seconds),
+        rate(lambda: table @ vector, table.nbytes),
+        rate(lambda: table.sum(axis=1), table.nbytes),
+        rate(lambda: table + 1, 2 * table.nbytes),
     )
-    flops = 2 * side**3 / _best_s(lambda: square @ square.T, seconds)
-    return bytes_per_s / 1e9, flops / 1e12
+    return bytes_per_s / 1e9, rate(lambda: square @ square.T, 2 * side**3) / 1e12
 
 
 def _working_set_bytes() -> int:
     return int(mx.device_info()["max_recommended_working_set_size"])
-
-
-def _best_s(operation: Callable[[], Any], seconds: float) -> float:
-    """The shortest time that it takes. A GPU is given several at once, to hide the wait for it."""
-    count = 4 if on_metal() else 1
-    times_s: list[float] = []
-    while len(times_s) < 2 or sum(times_s) < seconds:
-        began_s = perf_counter()
-        mx.eval([operation() for _ in range(count)])
-        times_s.append(perf_counter() - began_s)
-    return min(times_s) / count

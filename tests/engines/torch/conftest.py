@@ -3,7 +3,8 @@ import torch
 import transformers
 
 from energy.settings import Settings
-from energy_backends.engines.torch import probe, trial
+from energy_backends.engines import probe
+from energy_backends.engines.torch import trial
 from energy_backends.engines.torch.engine import TorchEngine
 from energy_backends.engines.torch.quantised import Quantised
 from fakes.torch_models import as_saved

@@ -16,10 +16,10 @@ from energy.specs.gguf_files import hub_name, local_files
 from energy.workloads import workload_of
 
 from .... import mac, nvidia
+from ...probe import cpu_bandwidth_gb_s
 from ...server.serving import Serving
 from ..process import HOST, LaunchedServer, ServerDied
 from . import slots
-from .bandwidth import cpu_bandwidth_gb_s
 from .build import NAME, Build, choose_gpus, confined
 from .failures import explained, ran_out_of_memory
 from .flags import CommandLine

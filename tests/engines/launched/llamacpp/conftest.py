@@ -6,13 +6,13 @@ import pytest
 from energy.backend import Visit
 from energy.settings.options import parse_options
 from energy.sweep.choice import resolve
-from energy_backends.engines.launched.llamacpp import bandwidth
+from energy_backends.engines import probe
 from fakes import gpu_llama
 
 
 @pytest.fixture(autouse=True)
 def _quick_probe(monkeypatch):
-    monkeypatch.setattr(bandwidth, "BUFFER_BYTES", 1 << 20)
+    monkeypatch.setattr(probe, "BUFFER_BYTES", 1 << 20)
 
 
 @pytest.fixture
