@@ -9,7 +9,7 @@ from energy.dataset.check_run import check_run
 from energy.dataset.rows import Findings, Problem, copied_runs, problem, read_stored, to_rows
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import EnergyError
-from energy.readers.tables.read import read_table
+from energy.readers.sweeps.read import read_table
 from energy.results.records import Record
 from energy.results.sweeps import flags_of
 from energy.sources.inputs import DESCRIPTOR, find_inputs

@@ -20,7 +20,7 @@ from energy.dataset.rows import (
 )
 from energy.dataset.rules import NEVER_PUBLISHED, barring_flags, outside_schema
 from energy.errors import EnergyError
-from energy.readers.tables.read import read_table
+from energy.readers.sweeps.read import read_table
 from energy.results.quality import flag_rows
 from energy.results.records import Record
 from energy.results.savings import summarise

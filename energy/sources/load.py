@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from energy.errors import EnergyError, UsageError
-from energy.readers.tables.read import read_table
+from energy.readers.sweeps.read import read_table
 from energy.results.quality import flag_rows
 from energy.results.savings import summarise
 from energy.sources.runs import find_runs, merged_results

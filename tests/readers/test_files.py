@@ -15,7 +15,7 @@ import pytest
 from pytest import approx
 
 from energy.errors import EnergyError
-from energy.readers.tables.read import read_table
+from energy.readers.sweeps.read import read_table
 
 LOG = pd.DataFrame(
     {

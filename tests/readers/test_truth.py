@@ -22,7 +22,7 @@ from energy.readers.logs.integrate import integrate_log
 from energy.readers.logs.options import LogOptions
 from energy.readers.logs.read import read_log
 from energy.readers.logs.window import find_window
-from energy.readers.tables.read import read_table
+from energy.readers.sweeps.read import read_table
 
 WATTS = {"W": 1, "watts": 1, "Watt": 1, "mW": 1e-3, "milliwatt": 1e-3, "milli-watts": 1e-3}
 WATTS |= {"kW": 1e3, "kilowatts": 1e3, "KW": 1e3, "µW": 1e-6, "uW": 1e-6, "MW": 1e6}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from energy.readers.cells import is_datum, words
-from energy.readers.tables.figures import UNKNOWN
+from energy.readers.sweeps.figures import UNKNOWN
 from energy.results.columns import KEY
 
 # Each row also has its section's number and title, and whether that has a header of its own.

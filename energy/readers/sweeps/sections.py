@@ -10,7 +10,7 @@ from energy.readers.blocks import Cells
 from energy.readers.cells import is_datum, is_missing, lost_digits, tidy, unit_of
 from energy.readers.header import SURE, holds_data
 from energy.readers.sheet import Sheet, is_blank, names_of
-from energy.readers.tables.headers import PER_JOULE, PER_SEQUENCE, heading_of
+from energy.readers.sweeps.headers import PER_JOULE, PER_SEQUENCE, heading_of
 from energy.results.columns import BY_NAME
 
 FIGURES = {"tokens_per_s", "j_per_token", PER_SEQUENCE, PER_JOULE}

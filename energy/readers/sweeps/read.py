@@ -15,11 +15,11 @@ from energy.readers.documents import is_json, read_records, sheet_of
 from energy.readers.files import File, Limit, open_file, stem_of
 from energy.readers.header import SURE, find_sheet
 from energy.readers.sheet import Sheet
-from energy.readers.tables.figures import UNKNOWN, fault_of, read_section
-from energy.readers.tables.headers import heading_of
-from energy.readers.tables.programs import BATCHED_BENCH, program_records
-from energy.readers.tables.runs import OWN_HEADER, SECTION, TITLE, name_runs
-from energy.readers.tables.sections import FIGURES, find_sections, score
+from energy.readers.sweeps.figures import UNKNOWN, fault_of, read_section
+from energy.readers.sweeps.headers import heading_of
+from energy.readers.sweeps.programs import BATCHED_BENCH, program_records
+from energy.readers.sweeps.runs import OWN_HEADER, SECTION, TITLE, name_runs
+from energy.readers.sweeps.sections import FIGURES, find_sections, score
 from energy.results import records
 from energy.results.columns import BY_NAME, KEY
 

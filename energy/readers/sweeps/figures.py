@@ -21,7 +21,7 @@ from energy.readers.cells import (
 )
 from energy.readers.header import unit_elsewhere
 from energy.readers.sheet import Sheet
-from energy.readers.tables.headers import (
+from energy.readers.sweeps.headers import (
     ALL_SECONDS,
     ALL_TOKENS,
     PER_JOULE,
@@ -29,7 +29,7 @@ from energy.readers.tables.headers import (
     Heading,
     heading_of,
 )
-from energy.readers.tables.sections import Section, is_text
+from energy.readers.sweeps.sections import Section, is_text
 from energy.readers.units import stated_unit
 from energy.results.columns import BY_NAME
 from energy.results.formats import unguard
