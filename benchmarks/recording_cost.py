@@ -17,9 +17,8 @@ from energy.power.sensor import Reading, Sensor
 from energy.settings import Settings
 from energy.store.manifest import Manifest
 from energy.store.writer import RunWriter
-from energy.sweep.launch import run_job
-from energy.sweep.runner import Observer
-from energy.sweep.session import Job
+from energy.sweep.job import Job, run_job
+from energy.sweep.observer import Observer
 
 HOURS = 10
 

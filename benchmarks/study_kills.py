@@ -25,9 +25,12 @@ PLUGIN = [str(TESTS), str(TESTS / "fakes")]
 sys.path += PLUGIN
 os.environ |= {"PYTHONPATH": os.pathsep.join(PLUGIN), "OMP_NUM_THREADS": "1"}
 
+from fakes import pages  # noqa: E402
+
+pages.leave_out()
+
 import energy  # noqa: E402
 from energy.store.folder import read_windows  # noqa: E402
-from energy.study import conduct, local  # noqa: E402
 from fakes.backend import true_watts  # noqa: E402
 from fakes.study_backend import FREEZE, events  # noqa: E402
 
@@ -52,7 +55,6 @@ def _study(out):
     os.dup2(os.open(f"{out}.stderr", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
     os.environ["FAKE_STUDY_LOG"] = f"{out}.log"
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    conduct.write_run_page = local.write_run_page = lambda *_: None
     try:
         failures = energy.run_study(out.with_name("study.toml"), out).attrs["failures"]
     except KeyboardInterrupt:

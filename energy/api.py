@@ -10,9 +10,8 @@ import pandas as pd
 from energy.report.export.page import write_run_page
 from energy.settings.options import parse_options
 from energy.store.derive import read_results
-from energy.sweep.launch import run_job
-from energy.sweep.runner import Observer
-from energy.sweep.session import Job
+from energy.sweep.job import Job, run_job
+from energy.sweep.observer import Observer
 
 
 def run(

@@ -16,9 +16,8 @@ from energy.report.export.page import write_run_page
 from energy.settings.options import OPTIONS, option_name
 from energy.store.derive import read_results
 from energy.store.folder import read_manifest
-from energy.sweep.launch import run_job
-from energy.sweep.runner import Observer
-from energy.sweep.session import Job
+from energy.sweep.job import Job, run_job
+from energy.sweep.observer import Observer
 
 
 def run_and_show(

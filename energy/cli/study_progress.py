@@ -11,9 +11,9 @@ from rich.table import Column
 from energy.cli.results import show
 from energy.cli.terminal import Format, err, plain, say
 from energy.errors import EnergyError
-from energy.study.conduct import conduct, list_runs
-from energy.study.observer import StudyObserver
+from energy.study.run import list_runs, measure_study
 from energy.study.summary import summarise_plan, summarise_study
+from energy.sweep.observer import Observer
 from energy.words import duration
 
 
@@ -25,7 +25,7 @@ def show_plan(file: Path, out: Path, slurm: bool, output: Format) -> None:
 def conduct_and_show(file: Path, out: Path, slurm: bool, output: Format) -> None:
     try:
         with closing(StudyBar()) as bar:
-            outcome = conduct(file, out, slurm, bar)
+            outcome = measure_study(file, out, slurm, bar)
     except KeyboardInterrupt:
         kept = "The submitted jobs go on" if slurm else "The finished windows are kept"
         say(f"{kept}. The same command continues the study.")
@@ -40,7 +40,7 @@ def conduct_and_show(file: Path, out: Path, slurm: bool, output: Format) -> None
         )
 
 
-class StudyBar(StudyObserver):
+class StudyBar(Observer):
     def __init__(self) -> None:
         # Redrawn between windows, never by a timer: drawing would cost energy inside them.
         self._bar = Progress(

@@ -33,6 +33,14 @@ def option_name(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
+def as_text(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(as_text, value))
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
 def parse_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were given, checked and in the types of Settings."""
     given = {name: value for name, value in options.items() if value is not None}

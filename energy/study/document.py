@@ -1,10 +1,10 @@
-"""A study file's TOML, and where in it a key stands."""
+"""A TOML file's values, each knowing the line where it stands, for errors that name it."""
 
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,12 @@ class Entry:
     """A value, with the keys and list positions that lead to it."""
 
     value: Any
-    document: "Document"
+    path: Path
+    text: str  # the whole file's
     keys: tuple[str | int, ...] = ()
 
     def child(self, key: str | int) -> "Entry":
-        return Entry(self.value[key], self.document, (*self.keys, key))
+        return replace(self, value=self.value[key], keys=(*self.keys, key))
 
     def items(self) -> list["Entry"]:
         return [self.child(index) for index in range(len(self.value))]
@@ -67,17 +68,12 @@ class Entry:
                 words += f".{key}" if words else key
             else:
                 words += f" {key + 1}" if words.lower() == "setup" else f", value {key + 1}"
-        line = self.document.line_of(self.keys)
-        return f"{self.document.path}, line {line} ({words})" if line else str(self.document.path)
+        line = self._line()
+        return f"{self.path}, line {line} ({words})" if line else str(self.path)
 
-
-@dataclass(frozen=True)
-class Document:
-    path: Path
-    text: str
-
-    def line_of(self, keys: tuple[str | int, ...]) -> int | None:
+    def _line(self) -> int | None:
         """The parser keeps no lines, so each use of the last key is renamed after its own."""
+        keys = self.keys
         while keys and isinstance(keys[-1], int):
             keys = keys[:-1]
         if not keys:
@@ -100,7 +96,7 @@ def read_document(path: Path) -> Entry:
         if len(data) > MOST_BYTES:
             raise UsageError(f"{path} is past the limit of {MOST_BYTES // 10**6} MB.", _EXAMPLE)
         text = data.decode("utf-8-sig")
-        return Entry(tomllib.loads(text), Document(path, text))
+        return Entry(tomllib.loads(text), path, text)
     except OSError as error:
         raise EnergyError(f"Cannot open {path}: {error.strerror}.", "Check the path.") from error
     except UnicodeError:

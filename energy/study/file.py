@@ -5,14 +5,14 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from energy.errors import UsageError
-from energy.settings import Settings
-from energy.settings.options import OPTIONS, parse_option
+from energy.errors import EnergyError, UsageError
+from energy.settings import Settings, private
+from energy.settings.options import OPTIONS, as_text, option_name, parse_option
 from energy.study.cluster.parameters import parse_parameters
 from energy.study.document import Entry, read_document
 
@@ -34,12 +34,27 @@ class Choice:
         """TOML has no null, so `false` leaves an option at its default."""
         return self.entry.value is False and self.option != ENGINE_OPTION
 
+    @property
+    def public(self) -> str:
+        """The value as a run folder would store it, since names are published."""
+        if self.is_unset:
+            return "default"
+        if self.option == ENGINE_OPTION:
+            return private.engine_options((self.value,))[0].split("=", 1)[1]
+        stored_as = OPTIONS[self.option].stored_as
+        return as_text(stored_as(self.value) if stored_as and self.value else self.entry.value)
+
+    def is_quoted_in(self, message: str) -> bool:
+        values = self.value if isinstance(self.value, tuple) else [self.value]
+        return any(isinstance(value, str) and repr(value) in message for value in values)
+
 
 Choices = dict[str, Choice]  # by option, or by `engine_option.KEY`
 
 
 @dataclass(frozen=True)
 class Combination:
+    path: Path  # of the study file
     choices: Choices
     varied: tuple[str, ...]  # the keys of `choices` that come from the setup and the grid
     slurm: Mapping[str, Any]
@@ -52,10 +67,19 @@ class Combination:
             given[ENGINE_OPTION] = parse_option(ENGINE_OPTION, pairs)
         return given
 
+    def placed(self, error: EnergyError) -> EnergyError:
+        """The error of this combination, at the key that it speaks of."""
+        choices = self.choices.values()
+        blamed = [c for c in choices if re.search(rf"{option_name(c.option)}\b", error.cause)]
+        blamed += [choice for choice in choices if choice.is_quoted_in(error.cause)]
+        place = blamed[0].entry.place() if blamed else self.path
+        which = ", ".join(f"{key} = {self.choices[key].public}" for key in self.varied)
+        cause = f"{error.cause} This is in the run with {which}." if which else error.cause
+        return type(error)(f"{place}: {cause}", error.remedy)
+
 
 @dataclass(frozen=True)
 class StudyFile:
-    path: Path
     combinations: list[Combination]
     replicates: int
     seed: int
@@ -67,7 +91,7 @@ def read_study(path: Path) -> StudyFile:
     study = tables["study"].table(("replicates", "seed"))
     replicates = _whole_number(study["replicates"], 1) if "replicates" in study else 1
     setups = tables["setup"].items() if isinstance(tables["setup"].value, list) else None
-    setups = [tables["setup"]] if setups is None else setups or [Entry({}, root.document)]
+    setups = [tables["setup"]] if setups is None else setups or [replace(root, value={})]
     axes = list(_axes(tables["grid"]))
     runs = math.prod(len(axis.value) for _, _, axis in axes) * len(setups) * replicates
     if runs > MOST_RUNS:
@@ -89,10 +113,10 @@ def read_study(path: Path) -> StudyFile:
             raise own[key].entry.refusal(f"{key} is in [grid] too.", "Keep it in one place.")
         for point in product(*grid):
             varied = own | {key: choice for choices in point for key, choice in choices.items()}
-            combinations.append(Combination(common | varied, tuple(varied), parameters))
+            combinations.append(Combination(path, common | varied, tuple(varied), parameters))
     seed = common["seed"].value or 0 if "seed" in common else 0
     seed = _whole_number(study["seed"], 0) if "seed" in study else seed
-    return StudyFile(path, combinations, replicates, seed)
+    return StudyFile(combinations, replicates, seed)
 
 
 def _tables(root: Entry) -> dict[str, Entry]:
@@ -102,9 +126,9 @@ def _tables(root: Entry) -> dict[str, Entry]:
     tables = root.table(_TABLES)
     if not any(tables[name].value for name in ("run", "grid", "setup") if name in tables):
         raise UsageError(
-            f"{root.document.path} describes no run.", "Give [run], [grid] or [[setup]] some keys."
+            f"{root.path} describes no run.", "Give [run], [grid] or [[setup]] some keys."
         )
-    return dict.fromkeys(_TABLES, Entry({}, root.document)) | tables
+    return dict.fromkeys(_TABLES, replace(root, value={})) | tables
 
 
 def _axes(grid: Entry) -> Iterator[tuple[str, str | None, Entry]]:
@@ -152,7 +176,7 @@ def _check_shape(name: str, value: object) -> None:
 def _beside(entry: Entry, value: Any) -> Any:
     """A relative path starts from the study file's folder."""
     with suppress(OSError, RuntimeError, TypeError):  # then it is no path
-        path = entry.document.path.absolute().parent / Path(value).expanduser()
+        path = entry.path.absolute().parent / Path(value).expanduser()
         return str(path) if value and path.exists() else value
     return value
 

@@ -14,8 +14,8 @@ from typing import Any
 from energy.backend import Backend
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings, private
-from energy.settings.options import OPTIONS, option_name, parse_options
-from energy.study.file import ENGINE_OPTION, Choice, Combination, StudyFile
+from energy.settings.options import OPTIONS, as_text, parse_options
+from energy.study.file import ENGINE_OPTION, Combination, StudyFile
 from energy.sweep.choice import resolve
 
 _LONGEST_NAME = 120
@@ -44,8 +44,8 @@ class Run:
 def plan_runs(study: StudyFile) -> list[Run]:
     """In the order in which they run."""
     detected: dict[object, str] = {}
-    runs = _named([_resolved(study.path, *one, detected) for one in enumerate(study.combinations)])
-    _refuse_equal(study.path, runs)
+    runs = _named([_resolved(*one, detected) for one in enumerate(study.combinations)])
+    _refuse_equal(runs)
     shuffler = random.Random(study.seed)
     shuffler.shuffle(runs)
     if study.replicates == 1:
@@ -73,25 +73,12 @@ def with_seed(run: Run, seed: int) -> Run:
     return replace(run, given={**run.given, "seed": seed}, settings=settings)
 
 
-def placed(error: EnergyError, path: Path, combination: Combination) -> EnergyError:
-    """The error of one combination, at the key that it speaks of."""
-    choices = combination.choices
-    blamed = [c for c in choices.values() if re.search(rf"{option_name(c.option)}\b", error.cause)]
-    blamed += [c for c in choices.values() if any(repr(v) in error.cause for v in _parts(c))]
-    place = blamed[0].entry.place() if blamed else path
-    which = ", ".join(f"{key} = {_public(choices[key])}" for key in combination.varied)
-    cause = f"{error.cause} This is in the run with {which}." if which else error.cause
-    return type(error)(f"{place}: {cause}", error.remedy)
-
-
 def with_digest(run: Run) -> Run:
     """For a name that is taken."""
     return replace(run, name=f"{run.name}_{_digest(json.dumps(run.marks))[:6]}")
 
 
-def _resolved(
-    path: Path, position: int, combination: Combination, detected: dict[object, str]
-) -> Run:
+def _resolved(position: int, combination: Combination, detected: dict[object, str]) -> Run:
     """`detected` keeps what `auto` came to, since an engine may start a program to find out."""
     try:
         given = combination.given()
@@ -103,7 +90,7 @@ def _resolved(
         detected[clues] = backend.name
         marks = _marks(settings, combination)
     except EnergyError as error:
-        raise placed(error, path, combination) from None
+        raise combination.placed(error) from None
     given["backend"] = backend.name
     return Run("", position, 1, combination, given, backend, settings, marks)
 
@@ -130,7 +117,7 @@ def _named(runs: Sequence[Run]) -> list[Run]:
         for key, choice in run.combination.choices.items():
             values[key].append(choice.value)
     varying = {k for k, found in values.items() if len(found) < len(runs) or len(set(found)) > 1}
-    models = {_public(run.combination.choices["model"]) for run in runs if "model" in run.given}
+    models = {run.combination.choices["model"].public for run in runs if "model" in run.given}
     with_owner = len({model.split("/")[-1].lower() for model in models}) < len(models)
     named = [replace(run, name=_name(run, varying, with_owner)) for run in runs]
     uses = Counter(run.name for run in named)
@@ -145,7 +132,7 @@ def _name(run: Run, varying: set[str], with_owner: bool) -> str:
     for key, choice in choices:
         if key != "label" and (key not in varying or choice.entry.keys[:-1] in labelled):
             continue
-        text = _public(choice).replace(private.WITHHELD, "")
+        text = choice.public.replace(private.WITHHELD, "")
         if key == "model" and not with_owner:
             text = text.split("/")[-1]
         bare = key in _SPEAK_FOR_THEMSELVES and not choice.is_unset
@@ -154,42 +141,18 @@ def _name(run: Run, varying: set[str], with_owner: bool) -> str:
     return name[:_LONGEST_NAME].rstrip("-_.")
 
 
-def _refuse_equal(path: Path, runs: Iterable[Run]) -> None:
+def _refuse_equal(runs: Iterable[Run]) -> None:
     seen: dict[str, Run] = {}
     for run in runs:
         if (first := seen.setdefault(json.dumps(run.marks), run)) is not run:
             theirs = first.combination.choices
             own = [c for key, c in run.combination.choices.items() if c is not theirs.get(key)]
+            place = own[0].entry.place() if own else run.combination.path
             raise UsageError(
-                f"{own[0].entry.place() if own else path}: Two runs have the same settings.",
+                f"{place}: Two runs have the same settings.",
                 "Remove one, or give each [[setup]] a label. To repeat runs, set `replicates` "
                 "in [study].",
             )
-
-
-def _public(choice: Choice) -> str:
-    """The value as a run folder would store it, since names are published."""
-    if choice.is_unset:
-        return "default"
-    if choice.option == ENGINE_OPTION:
-        return private.engine_options((choice.value,))[0].split("=", 1)[1]
-    stored_as = OPTIONS[choice.option].stored_as
-    if stored_as and choice.value:
-        return as_text(stored_as(choice.value))
-    return as_text(choice.entry.value)
-
-
-def _parts(choice: Choice) -> Sequence[object]:
-    values = choice.value if isinstance(choice.value, tuple) else [choice.value]
-    return [value for value in values if isinstance(value, str)]
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, tuple | list):
-        return ",".join(map(as_text, value))
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
 
 
 def _slug(text: str) -> str:

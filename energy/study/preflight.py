@@ -1,58 +1,44 @@
-"""Asking each run's engine what it would refuse, without loading weights.
+"""Asking each run's engine what it would refuse, without loading weights."""
 
-It happens in a process of its own, because an engine may hold its device until the process ends.
-"""
-
-import json
-import os
-import pickle
-import subprocess
-import sys
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from energy.errors import EnergyError, UsageError, first_line
+from energy.study.plan import Run
+from energy.sweep.child import call_in_child, portable
 from energy.sweep.choice import resolve
+from energy.sweep.observer import Observer
 
-_MARK = b"checked "
+
+def check_with_engines(runs: Sequence[Run], slurm: bool, observer: Observer) -> None:
+    """Wrong options stop the study. What this machine lacks is only told: it may yet be mended."""
+    distinct = list({run.position: run for run in runs}.values())
+    if not distinct:
+        return
+    observer.doing("Checking the combinations with their engines")
+    of_the_node = {"device"} if slurm else set()
+    options = [{k: run.given[k] for k in run.given.keys() - of_the_node} for run in distinct]
+    try:  # in a process of its own, because an engine may hold its device until the process ends
+        refused = call_in_child(partial(_first_refusal, warn=not slurm), options, observer)
+    except EnergyError:  # that process died: the run itself will meet the cause, and record it
+        return
+    if refused:
+        index, error = refused
+        raise distinct[index].combination.placed(error)
 
 
-def objections(options: Sequence[Mapping[str, Any]]) -> Generator[EnergyError | None, None, None]:
-    """One answer for each set of options, in order, for as long as the process lives."""
-    command = [sys.executable, "-P", "-m", __name__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        assert child.stdin and child.stdout
+def _first_refusal(
+    options: Sequence[Mapping[str, Any]], observer: Observer, warn: bool
+) -> tuple[int, EnergyError] | None:
+    for index, given in enumerate(options):
         try:
-            with child.stdin:
-                pickle.dump(options, child.stdin)
-            for line in child.stdout:
-                if line.startswith(_MARK):
-                    is_usage, *words = json.loads(line.removeprefix(_MARK))
-                    yield (UsageError if is_usage else EnergyError)(*words) if words else None
-        except BaseException:
-            child.kill()
-            raise
-
-
-def _answer(given: Mapping[str, Any]) -> list[object]:
-    try:
-        backend, settings = resolve(given)
-        with closing(backend.engine(settings)):
-            return [False]
-    except EnergyError as error:
-        return [isinstance(error, UsageError), error.cause, error.remedy]
-    except Exception as error:  # the run itself will meet it, and record it
-        return [False, f"{first_line(error)}."]
-
-
-def _child() -> None:
-    pipe = os.dup(1)
-    os.dup2(2, 1)  # what libraries print must not mix with the answers
-    with suppress(BrokenPipeError, EOFError, KeyboardInterrupt):  # the study has ended
-        for given in pickle.load(sys.stdin.buffer):
-            os.write(pipe, _MARK + json.dumps(_answer(given)).encode() + b"\n")
-
-
-if __name__ == "__main__":
-    _child()
+            backend, settings = resolve(given)
+            backend.engine(settings).close()
+        except UsageError as error:
+            return index, portable(error)
+        except Exception as error:
+            if warn:
+                cause = error if isinstance(error, EnergyError) else f"{first_line(error)}."
+                observer.say(f"A run is likely to fail. {cause}")
+    return None

@@ -10,6 +10,7 @@ from energy.backend import Backend, Description, Facts, Target, find_backend, fi
 from energy.errors import EnergyError, UsageError
 from energy.power.sensor import Sensor
 from energy.settings import Settings
+from energy.settings.changes import describe_changes, fixed
 from energy.settings.options import OPTIONS, option_name, parse_option, storable
 from energy.store.derive import counted
 from energy.store.folder import MANIFEST, damaged, read_windows
@@ -37,20 +38,18 @@ def stored_settings(
         given["backend"] = find_backend(named).name
     # Consent to run a repository's code is never taken from a file.
     settings = replace(stored, **{"trust_remote_code": False, **given})
+    was = fixed({name: getattr(stored, name) for name in given})
     public, now = storable(settings)[0], digests(manifest, settings)
-    for name in sorted(name for name in given if not OPTIONS[name].may_change):
-        was = getattr(stored, name)
-        if public[name] != was:
-            change = f"{option_name(name)} {_shown(name, was)}, not {_shown(name, public[name])}"
-            raise UsageError(
-                f"This run was begun with {change}.",
-                f"Leave the option out to resume, or {_START_ANEW}.",
-            )
-        if manifest.digests.get(name, now.get(name)) != now.get(name):
-            raise UsageError(
-                f"This run was begun with another {option_name(name)}.",
-                f"Give the same one to resume, or {_START_ANEW}.",
-            )
+    if changes := describe_changes(was, {name: public[name] for name in was}):
+        raise UsageError(
+            f"This run was begun with {changes}.",
+            f"Leave the option out to resume, or {_START_ANEW}.",
+        )
+    was = {name: digest for name, digest in manifest.digests.items() if name in was}
+    if changes := describe_changes(was, {name: now.get(name) for name in was}, digested=was):
+        raise UsageError(
+            f"This run was begun with {changes}.", f"Give the same one to resume, or {_START_ANEW}."
+        )
     return backend, settings
 
 
@@ -138,9 +137,3 @@ def _parsed(folder: Path, stored: Mapping[str, Any]) -> Settings:
         except (KeyError, UsageError):
             raise damaged(folder / MANIFEST, f"settings.{name} is missing or wrong") from None
     return Settings(**parsed)
-
-
-def _shown(name: str, value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(str, value)) or "unset"
-    return ("auto" if name == "batch" else "unset") if value is None else str(value)

@@ -1,11 +1,9 @@
 """The measuring protocol: idle power, a warm-up, rounds of windows, and idle power again."""
 
-import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 
 import pandas as pd
@@ -23,23 +21,10 @@ from energy.store.derive import counted, results_of, window_spans
 from energy.store.folder import WindowRow, read_power, read_windows
 from energy.store.writer import RunWriter
 from energy.sweep.duration import IDLE_S, SETTLE_S, estimate, warm_up_limit_s
+from energy.sweep.observer import Observer
 from energy.sweep.plan import Load, Step, loads_of, next_step, stopped_improving
 from energy.sweep.warm_up import WarmUp
 from energy.words import time_span
-
-
-class Observer:
-    """Told what a sweep is doing. This one passes warnings to the `energy` logger."""
-
-    def say(self, message: str) -> None:
-        """Something that the user should know."""
-        logging.getLogger("energy").warning(message)
-
-    def doing(self, activity: str, done: int = 0, total: int | None = None) -> None:
-        """The current activity, with the windows done and known to be needed."""
-
-    def writing(self, folder: Path) -> None:
-        """The run has a folder from now on, however it ends."""
 
 
 class _Edges:

@@ -1,16 +1,15 @@
-"""One start or resume of a run in this process: from options to a sealed run folder."""
+"""One start or resume of a run in this process: from loading to a sealed run folder."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter, time
-from typing import Any
+from typing import NamedTuple
 
 from energy import machine
 from energy.backend import LOADING_PROGRESS, Backend, Description, Engine, Facts, Target
-from energy.errors import EnergyError, TunedPathFailed, UsageError
+from energy.errors import EnergyError, TunedPathFailed
 from energy.metering.meters import recording, with_meters_of
 from energy.metering.recorder import Recorder
 from energy.results.formats import to_csv
@@ -18,100 +17,57 @@ from energy.settings import Settings, private
 from energy.settings.options import storable
 from energy.store import place
 from energy.store.derive import read_results
-from energy.store.folder import read_manifest
 from energy.store.manifest import Manifest, Part, Status
 from energy.store.writer import RunWriter
 from energy.sweep import resume
-from energy.sweep.choice import resolve
-from energy.sweep.runner import Observer, Runner
+from energy.sweep.observer import Observer
+from energy.sweep.runner import Runner
 from energy.workloads import workload_of
 
 
-@dataclass(frozen=True)
-class Job:
-    """A run to start in `folder`, or under runs/; with `resumes`, to continue if it is there."""
-
-    given: Mapping[str, Any]  # from `parse_options`
-    folder: Path | None = None
-    resumes: bool = False
-
-    @classmethod
-    def at(cls, given: Mapping[str, Any], out: Path | None, resume: Path | None) -> "Job":
-        if out and resume and out.resolve() != resume.resolve():
-            raise UsageError("--out and --resume name different folders.", "Give only --resume.")
-        return cls(given, resume or out, resume is not None)
+class Ending(NamedTuple):
+    folder: Path
+    fell_back: bool = False  # the run waits for a new process to begin it again on a simpler path
 
 
 @dataclass(frozen=True)
-class Setup:
+class Session:
     backend: Backend
     settings: Settings
-    manifest: Manifest | None = None  # of the run to continue
+    folder: Path | None  # None: a new one under runs/
+    manifest: Manifest | None = None  # of the run to continue, whose lock the caller holds
 
-
-class FellBack(Exception):
-    """The run in this folder now waits for a new process to begin it again on a simpler path."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-
-def set_up(job: Job) -> Setup | None:
-    """What the job comes to; None if its run is complete. Changes nothing, and loads no model."""
-    if job.resumes and job.folder and place.holds_run(job.folder):
-        manifest = read_manifest(job.folder)
-        backend, settings = resume.stored_settings(job.folder, manifest, job.given)
-        if not resume.has_work_left(job.folder, manifest, job.given):
-            return None
-        resume.require_withheld(manifest, job.given)
-        return Setup(backend, replace(settings, mode=manifest.mode, resumed=True), manifest)
-    if job.resumes and not job.given:
-        raise EnergyError(
-            f"{job.folder} holds no run to resume.",
-            "Check the path, or give the settings too, to start one there.",
-        )
-    place.check_new(job.folder)
-    return Setup(*resolve(job.given))
-
-
-def run_here(job: Job, setup: Setup, observer: Observer) -> Path:
-    """Measure what the job's run lacks, and give its folder. May raise FellBack."""
-    with ExitStack() as stack:
-        if setup.manifest and job.folder:
-            stack.enter_context(place.locked(job.folder))
-            if not (latest := set_up(job)):  # another process finished it before we had the lock
-                return job.folder
-            setup = latest
-        engine = stack.enter_context(closing(setup.backend.engine(setup.settings)))
-        description, recorder = _load(stack, setup, engine, observer)
-        settings = with_meters_of(recorder, setup.settings)
-        columns = _columns(settings, description, recorder)
-        if setup.manifest and job.folder:
-            folder, manifest = job.folder, setup.manifest
-            resume.check_same_subject(manifest, columns, description, recorder.sensors())
-            if manifest.columns.get("engine") is None:  # a simpler path takes over
-                manifest.columns, manifest.facts = columns, manifest.facts | description.facts
-            manifest.settings["repeats"] = settings.repeats
-        else:
-            folder, manifest = _begin(stack, job.folder, settings, description, columns)
-        _add_part(manifest, description, engine.target, recorder)
-        manifest.digests = manifest.digests or resume.digests(manifest, settings)
-        writer = stack.enter_context(closing(RunWriter(folder, manifest)))
-        writer.save_manifest()
-        observer.writing(folder)
-        _measure(Runner(settings, engine, recorder, writer, observer), recorder, writer, observer)
-        with suppress(OSError):  # nothing writes a complete run, so it needs no lock
-            (folder / place.LOCK).unlink()
-        return folder
+    def run(self, observer: Observer) -> Ending:
+        """Measure what the run lacks."""
+        with ExitStack() as stack:
+            engine = stack.enter_context(closing(self.backend.engine(self.settings)))
+            description, recorder = _load(stack, self, engine, observer)
+            settings = with_meters_of(recorder, self.settings)
+            columns = _columns(settings, description, recorder)
+            if self.manifest and self.folder:
+                folder, manifest = self.folder, self.manifest
+                resume.check_same_subject(manifest, columns, description, recorder.sensors())
+                if manifest.columns.get("engine") is None:  # a simpler path takes over
+                    manifest.columns, manifest.facts = columns, manifest.facts | description.facts
+                manifest.settings["repeats"] = settings.repeats
+            else:
+                folder, manifest = _begin(stack, self.folder, settings, description, columns)
+            _add_part(manifest, description, engine.target, recorder)
+            manifest.digests = manifest.digests or resume.digests(manifest, settings)
+            writer = stack.enter_context(closing(RunWriter(folder, manifest)))
+            writer.save_manifest()
+            observer.writing(folder)
+            runner = Runner(settings, engine, recorder, writer, observer)
+            return _measure(runner, recorder, writer, observer)
 
 
 def _load(
-    stack: ExitStack, setup: Setup, engine: Engine, observer: Observer
+    stack: ExitStack, session: Session, engine: Engine, observer: Observer
 ) -> tuple[Description, Recorder]:
     """The meters start first, so that a missing sensor is found before a long download."""
     meters = stack.enter_context(ExitStack())
-    settings, target = setup.settings, engine.target
-    recorder = meters.enter_context(recording(target, settings, setup.backend, observer.say))
+    settings, target = session.settings, engine.target
+    recorder = meters.enter_context(recording(target, settings, session.backend, observer.say))
     observer.doing(f"Loading {private.model_name(settings.model or 'the model')}")
     stack.callback(LOADING_PROGRESS.reset, LOADING_PROGRESS.set(observer.doing))
     description = engine.load()
@@ -175,7 +131,7 @@ def _add_part(
     manifest.sha256, manifest.seal = {}, None
 
 
-def _measure(runner: Runner, recorder: Recorder, writer: RunWriter, observer: Observer) -> None:
+def _measure(runner: Runner, recorder: Recorder, writer: RunWriter, observer: Observer) -> Ending:
     try:
         runner.run()
     except BaseException as error:
@@ -184,12 +140,15 @@ def _measure(runner: Runner, recorder: Recorder, writer: RunWriter, observer: Ob
             observer.say(f"{error.cause} Starting again on the {error.next_mode} path.")
             _fall_back(writer.manifest, error)
             writer.save_manifest()
-            raise FellBack(writer.folder) from None
+            return Ending(writer.folder, fell_back=True)
         with suppress(EnergyError):  # a full disk must not hide the first error
             _seal(writer, "failed" if isinstance(error, Exception) else "interrupted")
         raise
     recorder.detach()
     _seal(writer, "complete")
+    with suppress(OSError):  # nothing writes a complete run, so it needs no lock
+        (writer.folder / place.LOCK).unlink()
+    return Ending(writer.folder)
 
 
 def _may_fall_back(manifest: Manifest, error: TunedPathFailed) -> bool:

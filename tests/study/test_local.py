@@ -11,7 +11,7 @@ import pytest
 import energy
 from energy.store import place
 from energy.store.folder import read_manifest, read_windows
-from energy.sweep.launch import run_job
+from energy.sweep.job import run_job
 from fakes.backend import true_watts
 from fakes.study_backend import HOLD, events, until
 
@@ -24,8 +24,8 @@ def _logged(monkeypatch, tmp_path):
 @pytest.fixture
 def quick(monkeypatch):
     """No new processes."""
-    monkeypatch.setattr("energy.study.local.run_job", lambda job, seen, **_: run_job(job, seen))
-    monkeypatch.setattr("energy.study.conduct._ask_engines", lambda *_: None)
+    monkeypatch.setattr("energy.study.folder.run_job", lambda job, seen, **_: run_job(job, seen))
+    monkeypatch.setattr("energy.study.run.check_with_engines", lambda *_: None)
 
 
 def loaded():
@@ -108,7 +108,7 @@ def test_a_run_that_was_given_more_rounds_by_hand_stays_finished(quick, cli, stu
         ('seed = 2\n[grid]\nmodel = ["a", "b"]', "seed 1, not 2"),
         ('[grid]\nmodel = ["a", "b"]', "seed 1, not 0"),
         ('seed = 2\n[grid]\nmodel = ["a", "b"]\nnew_tokens = [32, 64]', "seed 1, not 2"),
-        ('seed = 1\n[grid]\nmodel = ["a", "other/b"]', "another model"),
+        ('seed = 1\n[grid]\nmodel = ["a", "other/b"]', "another --model"),
     ],
 )
 def test_a_folder_whose_settings_changed_is_refused(quick, cli, study, text, words):
@@ -122,7 +122,7 @@ def test_edited_prompts_are_changed_settings(quick, study):
     Path("prompts.jsonl").write_text('"one"\n')
     energy.run_study(study('prompts = "prompts.jsonl"'), "out")
     Path("prompts.jsonl").write_text('"two, longer"\n')
-    with pytest.raises(energy.EnergyError, match="another prompts"):
+    with pytest.raises(energy.EnergyError, match="another --prompts"):
         energy.run_study("study.toml", "out")
 
 
@@ -209,7 +209,7 @@ def test_sigterm_while_planning_is_an_interrupt(monkeypatch, study):
         signal.raise_signal(signal.SIGTERM)
 
     study('model = "a"')
-    monkeypatch.setattr("energy.study.conduct.plan_runs", plan_runs)
+    monkeypatch.setattr("energy.study.run.plan_runs", plan_runs)
     with pytest.raises(KeyboardInterrupt):
         energy.run_study("study.toml", "out")
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL

@@ -14,9 +14,8 @@ from energy.errors import TooLarge
 from energy.metering import recorder
 from energy.store import place, writer
 from energy.store.folder import read_windows
-from energy.sweep.launch import run_job
-from energy.sweep.runner import Observer
-from energy.sweep.session import Job
+from energy.sweep.job import Job, run_job
+from energy.sweep.observer import Observer
 from fakes.backend import true_watts
 
 SWEEP = ["--backend", "fake", "--batch", "1..3", "--repeats", "2"]
@@ -196,9 +195,8 @@ def test_a_withheld_setting_must_be_the_same_on_resume(cli, monkeypatch):
 
 SCRIPT = """
 from pathlib import Path
-from energy.sweep.launch import run_job
-from energy.sweep.runner import Observer
-from energy.sweep.session import Job
+from energy.sweep.job import Job, run_job
+from energy.sweep.observer import Observer
 import energy, sys
 options = {"backend": "fake", "window": 0.3, "repeats": 50}
 if sys.argv[1] == "here":

@@ -9,8 +9,8 @@ from typing import Any
 
 from submitit.helpers import DelayedSubmission
 
-from energy.study.local import attempt
-from energy.sweep.runner import Observer
+from energy.study.folder import StudyFolder
+from energy.sweep.observer import Observer
 
 _KILL_WAIT_S = 60  # twice the time that Slurm leaves by default between SIGTERM and SIGKILL
 
@@ -23,10 +23,11 @@ class NodeJob(Observer):
 
     def __call__(self) -> None:
         os.environ.setdefault("HF_HUB_OFFLINE", "1")
-        self.say(f"Run {self.folder.name}")
+        out, name = StudyFolder(self.folder.parent), self.folder.name
+        self.say(f"Run {name}")
         while True:
             try:
-                failure = attempt(self.given, self.folder, self)
+                failure = out.measure(name, self.given, self)
                 break
             except KeyboardInterrupt:  # SIGTERM has sealed the run; a requeue or a kill follows
                 sleep(_KILL_WAIT_S)

@@ -5,17 +5,14 @@ import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from time import sleep
 from typing import NamedTuple
 
 from energy.errors import EnergyError
-from energy.study.ledger import STATE, Ledger
-from energy.study.observer import StudyObserver
+from energy.study.folder import Ledger, StudyFolder
 from energy.study.plan import Run
-from energy.study.state import failure_of, is_finished, record_failure
+from energy.sweep.observer import Observer
 
-LOGS = Path(STATE, "slurm")
 _FIRST_POLL_S, _LONGEST_POLL_S = 1.0, 30.0
 
 
@@ -59,9 +56,7 @@ def in_queue(ledger: Ledger) -> dict[str, Task]:
     return tasks
 
 
-def follow(
-    runs: Sequence[Run], out: Path, ledger: Ledger, observer: StudyObserver
-) -> dict[str, Task]:
+def follow(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> dict[str, Task]:
     """Wait until none of these runs is in the queue, and give what is."""
     waiting = {run.name: run for run in runs}
     seen: dict[str, Task] = {}
@@ -69,24 +64,24 @@ def follow(
     poll_s = _FIRST_POLL_S
     while True:
         try:
-            queue = in_queue(ledger)
+            queue = in_queue(out.ledger)
         except EnergyError as error:  # a controller restarts, and its jobs go on
             observer.say(error.cause)
             sleep(_LONGEST_POLL_S)
             continue
         seen |= queue
         for name in [name for name in waiting if name not in queue]:
-            finished = is_finished(out, waiting[name])
-            failure = None if finished else failure_of(out, name)
+            finished = out.is_finished(waiting[name])
+            failure = None if finished else out.failure(name)
             if not finished and not failure:
                 if name not in missed:
                     continue
-                record_failure(out, name, failure := _vanished(out, seen.get(name)))
+                out.record_failure(name, failure := _vanished(out, seen.get(name)))
             observer.ended(name, failure)
             del waiting[name]
             if failure:
-                ledger.release(name)
-                ledger.save(out)
+                out.ledger.release(name)
+                out.save_ledger()
         missed = waiting.keys() - queue.keys()  # a shared disk may show a job's last writes late
         if not waiting:
             return queue
@@ -95,8 +90,8 @@ def follow(
         poll_s = min(1.1 * poll_s, _LONGEST_POLL_S)
 
 
-def _vanished(out: Path, task: Task | None) -> str:
-    log = out / LOGS / (f"{task.job_id}_0_log.out" if task else "")
+def _vanished(out: StudyFolder, task: Task | None) -> str:
+    log = out.slurm_logs / (f"{task.job_id}_0_log.out" if task else "")
     return (
         "Its job ended before the run did: it was cancelled, or ran out of time or memory. "
         f"See {log}; with no log, check that the nodes share this folder."

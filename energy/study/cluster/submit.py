@@ -6,7 +6,6 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from submitit import SlurmExecutor
@@ -14,38 +13,33 @@ from submitit.core.utils import FailedJobError
 
 from energy.errors import EnergyError, first_line
 from energy.study.cluster.job import NodeJob
-from energy.study.cluster.queue import LOGS, Task, follow
-from energy.study.ledger import Ledger
-from energy.study.observer import StudyObserver
+from energy.study.cluster.queue import Task, follow
+from energy.study.folder import StudyFolder
 from energy.study.plan import Run
-from energy.study.state import estimate, failure_of, forget_failure, record_failure
-from energy.sweep.runner import Observer
+from energy.sweep.observer import Observer
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize is 1001
 _LOADING_MIN = 30
 
 
 def run_on_slurm(
-    runs: Sequence[Run],
-    out: Path,
-    ledger: Ledger,
-    queue: Mapping[str, Task],
-    observer: StudyObserver,
+    runs: Sequence[Run], out: StudyFolder, queue: Mapping[str, Task], observer: Observer
 ) -> None:
     """A run that failed since the last start is reported now, and tried again by the next."""
+    ledger = out.ledger
     submitted = {name for names in ledger.arrays.values() for name in names}
-    unreported = {name for name in submitted if failure_of(out, name)}
+    unreported = {name for name in submitted if out.failure(name)}
     fresh = [run for run in runs if run.name not in queue and run.name not in unreported]
-    _submit(_fetched(fresh, out, observer), out, ledger, observer)
-    queue = follow(runs, out, ledger, observer)
+    _submit(_fetched(fresh, out, observer), out, observer)
+    queue = follow(runs, out, observer)
     ledger.arrays = {job: names for job, names in ledger.arrays.items() if queue.keys() & names}
-    ledger.save(out)
+    out.save_ledger()
     if not ledger.arrays:
-        for path in (out / LOGS).glob("*.pkl"):  # they hold the options, keys and all
+        for path in out.slurm_logs.glob("*.pkl"):  # they hold the options, keys and all
             path.unlink()
 
 
-def _fetched(runs: Sequence[Run], out: Path, observer: Observer) -> list[Run]:
+def _fetched(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> list[Run]:
     """The runs whose models are now in the cache, since a node may have no network."""
     errors: dict[object, EnergyError | None] = {}
     ready = []
@@ -60,14 +54,14 @@ def _fetched(runs: Sequence[Run], out: Path, observer: Observer) -> list[Run]:
             except EnergyError as error:
                 errors[model] = error
         if errors[model]:
-            record_failure(out, run.name, errors[model])
+            out.record_failure(run.name, errors[model])
         else:
-            forget_failure(out, run.name)
+            out.forget_failure(run.name)
             ready.append(run)
     return ready
 
 
-def _submit(runs: Sequence[Run], out: Path, ledger: Ledger, observer: Observer) -> None:
+def _submit(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> None:
     groups = defaultdict(list)
     for run in runs:
         groups[json.dumps(run.combination.slurm, sort_keys=True, default=str)].append(run)
@@ -76,24 +70,24 @@ def _submit(runs: Sequence[Run], out: Path, ledger: Ledger, observer: Observer) 
             array = group[start : start + _LARGEST_ARRAY]
             parameters = _parameters(array, out)
             # Recorded first: if we are killed inside sbatch, the next start finds it by this name.
-            ledger.arrays[parameters["job_name"]] = [run.name for run in array]
-            ledger.save(out)
-            executor = SlurmExecutor(out / LOGS)
+            out.ledger.arrays[parameters["job_name"]] = [run.name for run in array]
+            out.save_ledger()
+            executor = SlurmExecutor(out.slurm_logs)
             executor.update_parameters(**parameters)
             try:
                 jobs = executor.submit_array(
-                    [NodeJob(r.given, out.absolute() / r.name) for r in array]
+                    [NodeJob(r.given, out.path.absolute() / r.name) for r in array]
                 )
             except FailedJobError as error:
                 for run in array:
                     cause = f"Slurm refused the job: {first_line(error)}. Check [slurm]."
-                    record_failure(out, run.name, cause)
+                    out.record_failure(run.name, cause)
             else:
                 observer.say(f"Submitted job {jobs[0].job_id.split('_')[0]}, of {len(jobs)} runs.")
 
 
-def _parameters(array: Sequence[Run], out: Path) -> dict[str, Any]:
-    longest_s = max(estimate(out, run).most_s for run in array)
+def _parameters(array: Sequence[Run], out: StudyFolder) -> dict[str, Any]:
+    longest_s = max(out.estimate(run).most_s for run in array)
     defaults: dict[str, Any] = {
         "exclusive": True,  # a neighbour's power would be counted
         "time": _LOADING_MIN + math.ceil(2 * longest_s / 60),

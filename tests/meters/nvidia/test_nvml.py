@@ -50,7 +50,8 @@ def python(code, env):
 SWEEPS = """
 import json, multiprocessing, os, pathlib
 from energy.settings.options import parse_options
-from energy.sweep.launch import Job, Observer, run_job
+from energy.sweep.job import Job, run_job
+from energy.sweep.observer import Observer
 
 def sweep(name):
     os.environ.update(environments[name])

@@ -1,0 +1,161 @@
+"""A study's folder: how far each run has come, what the folder remembers, and its locks."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from energy.errors import EnergyError
+from energy.report.export.page import write_run_page
+from energy.results.formats import to_json
+from energy.store import place
+from energy.store.derive import counted, read_results
+from energy.store.folder import MANIFEST, read_manifest, read_windows
+from energy.store.writer import replace_file, writing
+from energy.study.plan import Run
+from energy.sweep import duration
+from energy.sweep.job import Job, run_job
+from energy.sweep.observer import Observer
+from energy.sweep.resume import has_work_left
+
+if sys.platform != "win32":
+    import fcntl
+
+_START_S = 10.0  # a new process, and a small model
+_LAG_S = 1.0  # a usual sensor's
+
+
+@dataclass(frozen=True)
+class LedgerRow:
+    replicate: int
+    marks: dict[str, str]  # as in `Run`
+
+
+@dataclass
+class Ledger:
+    """What run.json cannot tell: private settings, and runs that Slurm holds but has not begun."""
+
+    runs: dict[str, LedgerRow] = field(default_factory=dict)  # by folder name
+    arrays: dict[str, list[str]] = field(default_factory=dict)  # a job's name: its tasks' runs
+
+    def release(self, name: str) -> None:
+        """This run's job has ended and been reported, so that it may be submitted again."""
+        for names in self.arrays.values():
+            names[:] = ["" if one == name else one for one in names]
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._hidden = path / ".study"
+        self._ledger_file = self._hidden / "ledger.json"
+        self.slurm_logs = self._hidden / "slurm"
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """Read on first use, so whoever will save it must be `locked` by then."""
+        try:
+            return TypeAdapter(Ledger).validate_json(self._ledger_file.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return Ledger()
+        except (OSError, ValidationError) as error:
+            raise EnergyError(
+                f"Cannot read {self._ledger_file}: {getattr(error, 'strerror', 'it is damaged')}.",
+                "Restore it, or remove it to have the runs recognised by their folders' names.",
+            ) from error
+
+    def save_ledger(self) -> None:
+        replace_file(self._ledger_file, to_json(asdict(self.ledger)))
+
+    def is_begun(self, name: str) -> bool:
+        return (self.path / name / MANIFEST).exists()
+
+    def is_finished(self, run: Run) -> bool:
+        """Rounds that were added beyond the file's `repeats` do no harm."""
+        if not self.is_begun(run.name):
+            return False
+        try:
+            manifest = read_manifest(self.path / run.name)
+            enough = (manifest.settings.get("repeats") or 0) >= (run.settings.repeats or 0)
+            if manifest.status == "complete" and enough:
+                return True
+            return not has_work_left(self.path / run.name, manifest, run.given)
+        except EnergyError as error:
+            raise type(error)(f"{run.name}: {error.cause}", error.remedy) from None
+
+    def estimate(self, run: Run) -> duration.Estimate:
+        """For what an unfinished run lacks."""
+        folder, begun = self.path / run.name, self.is_begun(run.name)
+        windows = counted(read_manifest(folder), read_windows(folder)) if begun else []
+        work = [window for window in windows if window["kind"] == "work"]
+        lead_in_s = _LAG_S + duration.SETTLE_S
+        left = duration.estimate(run.settings, work, lead_in_s, run.settings.window)
+        return duration.Estimate(left.windows, _START_S + left.least_s, _START_S + left.most_s)
+
+    def measure(
+        self, name: str, given: Mapping[str, Any], observer: Observer, keep_open: Sequence[int] = ()
+    ) -> str | None:
+        """Start or continue one run in a new process. If it fails, record and give the cause."""
+        self.forget_failure(name)
+        try:
+            job = Job(given, self.path / name, resumes=True)
+            folder = run_job(job, observer, own_process=True, keep_open=keep_open)
+            write_run_page(folder, read_results(folder))
+        except EnergyError as error:
+            self.record_failure(name, error)
+            return str(error)
+        return None
+
+    def failure(self, name: str) -> str | None:
+        with suppress(FileNotFoundError):
+            return self._failure_file(name).read_text(encoding="utf-8", errors="replace").strip()
+        return None
+
+    def record_failure(self, name: str, cause: object) -> None:
+        replace_file(self._failure_file(name), f"{cause}\n".encode(errors="replace").decode())
+
+    def forget_failure(self, name: str) -> None:
+        with writing(self.path):
+            self._failure_file(name).unlink(missing_ok=True)
+
+    def _failure_file(self, name: str) -> Path:
+        """Beside the run's folder, which a run that fails while it loads does not have."""
+        return self.path / f"{name}.failed.txt"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only study at work here."""
+        with writing(self.path):
+            # Jobs and their logs hold paths, hosts and keys, which run folders leave out.
+            self._hidden.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self._hidden / ".gitignore").write_text("*\n")
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(place.locked(self._hidden))
+            except EnergyError as error:
+                if error.__cause__:  # the lock is not taken, but cannot be written
+                    raise
+                raise EnergyError(
+                    f"Another `energy study` is at work in {self.path}.",
+                    "Wait for it, or stop it first.",
+                ) from None
+            yield
+
+    @contextmanager
+    def measuring_lock(self, observer: Observer) -> Iterator[list[int]]:
+        """For each run's process to inherit, since it outlives a killed study for a moment."""
+        if sys.platform == "win32":
+            yield []
+            return
+        with (self._hidden / "measuring.lock").open("wb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                observer.doing("Waiting for the last start's run to end")
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield [file.fileno()]

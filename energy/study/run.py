@@ -1,0 +1,141 @@
+"""A study from its file to its results: `energy.run_study`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from energy.errors import UsageError
+from energy.report.export.page import PAGE, write_run_page
+from energy.sources.runs import StoredRun, merged_results
+from energy.store import place
+from energy.store.derive import read_results
+from energy.store.folder import read_manifest
+from energy.study.cluster.queue import in_queue, require_slurm
+from energy.study.file import read_study
+from energy.study.folder import LedgerRow, StudyFolder
+from energy.study.matching import in_their_folders
+from energy.study.plan import Run, plan_runs
+from energy.study.preflight import check_with_engines
+from energy.sweep.job import sigterm_as_interrupt
+from energy.sweep.observer import Observer
+from energy.words import listed
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: pd.DataFrame
+    stored: dict[str, StoredRun]  # the runs that have a folder, by name
+    finished: int
+    failures: dict[str, str]  # the cause for each of the others, by name
+
+
+def run_study(
+    file: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    slurm: bool = False,
+    dry_run: bool = False,
+) -> pd.DataFrame:
+    """Measure what the study in `file` lacks in the folder `out`, and return all its results.
+
+    A run that fails does not stop the others: the table's `attrs["failures"]` has the cause for
+    each. With `dry_run`, nothing is measured, and the table lists the runs.
+    """
+    path, folder = Path(file).expanduser(), Path(out).expanduser()
+    if dry_run:
+        return list_runs(path, folder, slurm)
+    outcome = measure_study(path, folder, slurm, Observer())
+    outcome.results.attrs.update(folder=str(folder), failures=outcome.failures)
+    return outcome.results
+
+
+def list_runs(path: Path, folder: Path, slurm: bool) -> pd.DataFrame:
+    """The runs in their order, each with its state and what is left of it. Writes nothing."""
+    runs, out = _planned(path, folder, slurm), StudyFolder(folder)
+    queue, rows = in_queue(out.ledger), []
+    for run in in_their_folders(runs, out, queue):
+        states = {
+            "queued": run.name in queue,
+            "finished": out.is_finished(run),
+            "failed": out.failure(run.name),
+            "begun": out.is_begun(run.name),
+        }
+        state = next((name for name in states if states[name]), "new")
+        left = (0, 0.0, 0.0) if states["finished"] else out.estimate(run)
+        rows.append((run.name, run.replicate, state, *left))
+    names = ["run_id", "replicate", "state", "windows", "least_s", "most_s"]
+    return pd.DataFrame(rows, columns=names)
+
+
+@sigterm_as_interrupt()
+def measure_study(path: Path, folder: Path, slurm: bool, observer: Observer) -> Outcome:
+    runs, out = _planned(path, folder, slurm), StudyFolder(folder)
+    if slurm:
+        require_slurm()
+    with out.locked():
+        queue = in_queue(out.ledger)
+        if queue and not slurm:
+            raise UsageError(
+                f"Slurm still holds {len(queue)} of this study's runs.",
+                "Add --slurm to follow them, or cancel them first.",
+            )
+        runs = in_their_folders(runs, out, queue)
+        left = [run for run in runs if not out.is_finished(run)]
+        rows = {run.name: LedgerRow(run.replicate, dict(run.marks)) for run in runs}
+        unchecked = [run for run in left if out.ledger.runs.get(run.name) != rows[run.name]]
+        for name in sorted({run.backend.name for run in left if run.detects_backend}):
+            observer.say(f"Using the {name} backend.")
+        check_with_engines(unchecked, slurm, observer)
+        _tell_of_dropped(out, runs, observer)
+        out.ledger.runs |= rows
+        if not slurm:
+            out.ledger.arrays = {}
+        out.save_ledger()
+        seconds = {run.name: out.estimate(run).least_s for run in left}
+        observer.planned(seconds, len(runs) - len(left))
+        if slurm:
+            from energy.study.cluster.submit import run_on_slurm  # Windows has no submitit
+
+            run_on_slurm(left, out, queue, observer)
+        else:
+            with out.measuring_lock(observer) as keep_open:
+                for run in left:
+                    observer.starting(run.name)
+                    observer.ended(run.name, out.measure(run.name, run.given, observer, keep_open))
+        return _outcome(out, runs)
+
+
+def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:
+    runs = plan_runs(read_study(path))
+    if slurm and any(run.detects_backend for run in runs):
+        raise UsageError(
+            f"{path} leaves the backend to be found, but the nodes' hardware is not here.",
+            'Name it in [run], as in backend = "cuda".',
+        )
+    if place.holds_run(out):
+        raise UsageError(f"{out} is a run folder.", "Give --out a folder for the study's runs.")
+    return runs
+
+
+def _tell_of_dropped(out: StudyFolder, runs: Sequence[Run], observer: Observer) -> None:
+    if names := sorted(filter(out.is_begun, out.ledger.runs.keys() - {run.name for run in runs})):
+        shown = listed(names[:5] + ([f"{len(names) - 5} more"] if len(names) > 5 else []))
+        observer.say(
+            f"The file no longer has {shown}: left out of this table, but kept in {out.path}."
+        )
+
+
+def _outcome(out: StudyFolder, runs: Sequence[Run]) -> Outcome:
+    stored, failures = {}, {}
+    for run in sorted(runs, key=lambda run: (run.position, run.replicate)):
+        folder = out.path / run.name
+        if out.is_begun(run.name):
+            stored[run.name] = StoredRun(folder, read_manifest(folder))
+        if not out.is_finished(run):
+            failures[run.name] = out.failure(run.name) or "It did not finish."
+        elif not (folder / PAGE).exists():  # the study was stopped just as the run ended
+            write_run_page(folder, read_results(folder))
+    return Outcome(merged_results(stored), stored, len(runs) - len(failures), failures)
