@@ -1,19 +1,24 @@
-"""A URL from the user. It may hold a password, and its host is personal, so neither is shown."""
+"""A server's URL, and one request to it. Its password and its host are personal, so never shown."""
 
 import base64
 import ipaddress
 import os
 import re
+import selectors
 import socket
 import ssl
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException, HTTPSConnection, IncompleteRead
 
 import psutil
 from yarl import URL
 
 from energy.errors import UsageError
 
+NETWORK_ERRORS = (OSError, HTTPException)
+_PIECE_BYTES = 1 << 16
 _TUNNELS = ("ssh", "kubectl", "oc", "sshd", "sshd-session")
 # These pass requests on to a server on this machine or not, whose own processes cannot be told.
 _PROXIES = r"docker|com\.docker|rootless|conmon|pasta|slirp|nginx|haproxy|envoy|caddy|traefik|socat"
@@ -23,8 +28,8 @@ _ROUTE_WORDS = r"/|v\d+|api|chat|completions|models|query|graph|prometheus"
 @dataclass(frozen=True, repr=False)
 class Address:
     url: URL  # without its user and password
-    authorization: str | None  # the header for those
-    secrets: tuple[str, ...]
+    authorization: str | None = None  # the header for those, or for a key
+    secrets: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str, option: str, example: str) -> "Address":
@@ -47,12 +52,58 @@ class Address:
         secrets = (login, user, password, url.raw_host or "", *url.query.values(), *in_path)
         return cls(url.with_user(None), f"Basic {login}" if login else None, secrets)
 
+    def with_key(self, key: str) -> "Address":
+        """A user and password in the URL are sent in its place."""
+        bearer = f"Bearer {key}" if key else None
+        return Address(self.url, self.authorization or bearer, (*self.secrets, key))
+
+    @property
+    def headers(self) -> dict[str, str]:
+        login = {"Authorization": self.authorization} if self.authorization else {}
+        return {"Accept-Encoding": "identity", "User-Agent": "energy-per-token"} | login
+
     @property
     def path(self) -> str:
         return self.url.raw_path.rstrip("/")
 
     def at(self, path: str) -> URL:
         return self.url.with_path(path, encoded=True, keep_query=True)
+
+    def fetch(
+        self,
+        path: str,
+        body: bytes | None = None,
+        *,
+        timeout_s: float,
+        content_type: str = "application/json",
+        watch: Callable[[], None] | None = None,
+    ) -> tuple[int, bytes]:
+        """The status and the answer of one GET, or of a POST of `body`. Raises NETWORK_ERRORS.
+
+        It knows of no proxy and follows no redirect: either could lead to another machine than the
+        one that is metered. `timeout_s` limits each silence, but with `watch` the answer may take
+        any time to begin. That is called until the answer is whole, and gives up by raising.
+        """
+        url = self.at(path)
+        connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        headers = self.headers | ({"Content-Type": content_type} if body else {})
+        with closing(connect(url.raw_host or "", url.port, timeout=timeout_s)) as link:
+            link.request("POST" if body else "GET", url.raw_path_qs, body, headers)
+            with selectors.DefaultSelector() as waiting:
+                waiting.register(link.sock, selectors.EVENT_READ)
+                while watch and not waiting.select(0.5):  # short, for Ctrl-C on Windows
+                    watch()
+            with link.getresponse() as response:
+                if response.status != 200:  # only the start of an error is of use
+                    return response.status, response.read(_PIECE_BYTES)
+                pieces = []
+                while piece := response.read1(_PIECE_BYTES):
+                    pieces.append(piece)
+                    if watch:
+                        watch()
+                if response.length:
+                    raise IncompleteRead(b"", response.length)
+                return response.status, b"".join(pieces)
 
     def is_remote(self) -> bool:
         """Decided from this machine's own names and addresses: nothing is looked up or sent."""
@@ -73,10 +124,10 @@ class Address:
         proxied = any(re.match(_PROXIES, name) for name in listeners.values())
         return () if proxied else tuple(listeners)
 
-    def quote(self, message: object, *secrets: str) -> str:
+    def quote(self, message: object) -> str:
         """A server's own words, less the keys, addresses and paths that it may repeat."""
         text = " ".join(str(message).split())
-        for secret in sorted(filter(None, {*self.secrets, *secrets}), key=len, reverse=True):
+        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
             alone = r"\b" if len(secret) < 8 else ""  # a short one also occurs inside words
             text = re.sub(alone + re.escape(secret) + alone, "...", text, flags=re.IGNORECASE)
         places = r"\w+://\S+|(?<![\w.])(~|[A-Za-z]:)?([/\\][^\s/\\'\"`]+){2,}|\b(\d+\.){3}\d+\b"
@@ -84,13 +135,19 @@ class Address:
 
     def _listeners(self) -> dict[int, str]:
         """The names of the processes that listen on the port, by their ids."""
-        found = {}
-        for process in psutil.process_iter(["name"]):
-            with suppress(psutil.Error, OSError):
-                for link in process.net_connections("tcp"):
-                    if link.status == psutil.CONN_LISTEN and link.laddr[1:] == (self.url.port,):
-                        found[process.pid] = (process.info["name"] or "").removesuffix(".exe")
-        return found
+        return {
+            process.pid: (process.info["name"] or "").removesuffix(".exe")
+            for process in psutil.process_iter(["name"])
+            if any(port == self.url.port for _, port in listening(process))
+        }
+
+
+def listening(process: psutil.Process) -> list[tuple[str, int]]:
+    """The addresses and TCP ports on which it listens; none where that is hidden from us."""
+    with suppress(psutil.Error, OSError):
+        links = process.net_connections("tcp")
+        return [link.laddr for link in links if link.laddr and link.status == psutil.CONN_LISTEN]
+    return []
 
 
 def network_reason(error: BaseException) -> str:

@@ -18,7 +18,7 @@ from unittest.mock import patch
 from llama_speed import bench_speed, engine_speed
 
 from energy.settings import Settings
-from energy_backends.engines.launched.llamacpp import work
+from energy_backends.engines.launched.llamacpp import lockstep
 from energy_backends.engines.launched.llamacpp.engine import LlamaEngine
 from fakes.gguf_model import write_tiny
 
@@ -33,7 +33,7 @@ def compare(model: Path) -> None:
         for batch in BATCHES * TURNS:
             theirs, seconds = bench_speed(model, batch)
             speeds = {"engine": engine_speed(engine, batch, seconds)}
-            with patch.dict(work._GREEDY, samplers=["temperature"], temperature=0):
+            with patch.dict(lockstep._GREEDY, samplers=["temperature"], temperature=0):
                 speeds["temperature"] = engine_speed(engine, batch, seconds)
             for name, speed in speeds.items():
                 added_ms[name, batch].append(1e3 / speed - 1e3 / theirs)

@@ -57,7 +57,7 @@ def compare(program: str) -> bool:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(len(os.sched_getaffinity(0)) - 1, 1)))
     peer = subprocess.Popen(
         [Path(program).with_name("python"), "-P", __file__, "--step-loop"],
-        env=command.environment("", remote=False) | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"},
+        env=command.environment(remote=False) | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -12,7 +12,7 @@ from energy_backends.engines.launched.vllm.report import printed, read_report
 def simulate(program, cases):
     script = Path(__file__).with_name("vllm_device.py")
     words = [Path(program).with_name("python"), "-P", script, json.dumps(cases)]
-    env = command.environment("", remote=False)
+    env = command.environment(remote=False)
     done = subprocess.run(words, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     found, rest = [], done.stdout

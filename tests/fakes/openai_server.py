@@ -70,6 +70,11 @@ class MockServer:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
+    def page(self, path):
+        """The status and the body with which it answers a GET."""
+        pages = self.behaviour.pages | {"/v1/models": {"data": self.behaviour.models}}
+        return 200 if path in pages else 404, json.dumps(pages.get(path, {})).encode()
+
     def tokens_between(self, start_s, end_s):
         return sum(tokens for time_s, tokens in self.steps if start_s < time_s <= end_s)
 
@@ -142,10 +147,9 @@ class _Link(asyncio.Protocol):
         behaviour, server = self._behaviour, self._server
         if behaviour.authorization not in (None, headers.get("authorization")):
             return self._refuse(401, f"Wrong key: {headers.get('authorization')}")
-        if path == "/v1/models":
-            return self._reply(200, {"data": behaviour.models})
-        if path in behaviour.pages:
-            return self._reply(200, behaviour.pages[path])
+        status, page = server.page(path)
+        if status == 200:
+            return self._reply(status, json.loads(page))
         if path not in behaviour.routes:
             return self._refuse(404, "Not found")
         asked = json.loads(body)

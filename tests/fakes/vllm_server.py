@@ -148,7 +148,6 @@ def configuration():
             quantization=BEHAVIOUR["quantization"],
             hf_config=Fields(quantization_config=BEHAVIOUR["quantization_config"]),
             revision=None,
-            get_vocab_size=lambda: 1000,
             max_model_len=4096,
         ),
         parallel_config=Fields(world_size=flags.tensor_parallel_size),

@@ -1,30 +1,27 @@
 """A server's own counters, from its /metrics page."""
 
-import re
+from prometheus_client.parser import text_string_to_metric_families
 
 from energy.errors import EnergyError
-
-_SAMPLE = re.compile(r"^([A-Za-z_:][\w:]*)(?:\{(.*)\})? (\S+)", re.MULTILINE)
-_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
 
 class Metrics:
     def __init__(self, page: str) -> None:
-        self._samples = _SAMPLE.findall(page)
-
-    def series(self, name: str) -> list[tuple[dict[str, str], float]]:
-        """The labels and value of each series of this name."""
-        return [
-            (dict(_LABEL.findall(labels)), float(value))
-            for found, labels, value in self._samples
-            if found == name
-        ]
+        try:
+            self._samples = [s for f in text_string_to_metric_families(page) for s in f.samples]
+        except ValueError:
+            raise _unconfirmed("The server's /metrics is not in Prometheus's format") from None
 
     def total(self, name: str, **labels: str) -> float:
-        """The sum of the series that have these labels. A missing counter is never zero."""
-        values = [value for own, value in self.series(name) if labels.items() <= own.items()]
-        if not values:
-            raise EnergyError(
-                f"The server has no counter {name}, so its work cannot be confirmed.", "Update it."
-            )
-        return sum(values)
+        """The sum of the series that have these labels. A missing counter is never zero.
+
+        The parser adds `_total` to the name of a counter that lacks it.
+        """
+        found = [s for s in self._samples if s.name == name and labels.items() <= s.labels.items()]
+        if not found:
+            raise _unconfirmed(f"The server has no counter {name}")
+        return sum(sample.value for sample in found)
+
+
+def _unconfirmed(cause: str) -> EnergyError:
+    return EnergyError(f"{cause}, so its work cannot be confirmed.", "Update it.")

@@ -1,33 +1,36 @@
 """A server that is ours alone: on loopback, behind a one-time key, and ended when we end."""
 
+import ipaddress
 import json
 import os
+import re
 import secrets
-import selectors
 import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
 from time import perf_counter, sleep
 from typing import IO, Any
 
 import psutil
+from yarl import URL
 
 from energy.backend import report_loading
 from energy.errors import EnergyError
 
+from ...address import NETWORK_ERRORS, Address, listening
 from .metrics import Metrics
-from .program import cannot_start, ending, quoted
-from .start_progress import StartProgress
+from .program import Program, ending, quoted, unsuited
 from .tether import members_of, tethered
 
 HOST = "127.0.0.1"
 _POLL_S = 0.02
 _HEALTH_S = 2.0
 _TAIL_BYTES = 1 << 16
+_PROGRESS_BYTES = 4 << 20
 _IDLE_SHARE = 0.002  # of a core: what a server spends on its timers when it does no work
+_IF_STUCK = "Mend what the log names, or raise --timeout."
 
 
 class ServerDied(EnergyError):
@@ -47,47 +50,30 @@ class Refused(EnergyError):
     def __init__(self, name: str, status: int, answer: str) -> None:
         said = " ".join(answer.split())[:300]
         super().__init__(f"{name} answered with status {status}: {said}", "Check the options.")
-        self.status, self.answer = status, answer
+        self.status = status
 
 
 class LaunchedServer:
-    """Put `HOST` and `port` in its command, and `key` in its environment, where only we read it."""
-
-    def __init__(self, name: str, timeout_s: float, grace_s: float = 5.0) -> None:
-        """`grace_s` is its time to clean up, between SIGTERM and SIGKILL."""
-        self.name, self._timeout_s, self._grace_s = name, timeout_s, grace_s
-        self.key = secrets.token_hex(24)
-        with socket.create_server((HOST, 0)) as free:
-            self.port: int = free.getsockname()[1]
-        self.url = f"http://{HOST}:{self.port}"
+    def __init__(self, program: Program, timeout_s: float) -> None:
+        self.name, self._program, self._timeout_s = program.title, program, timeout_s
         self._stack = ExitStack()
 
-    def start(
-        self,
-        command: Sequence[str],
-        env: Mapping[str, str],
-        stage: Callable[[str], str] = lambda _: "",
-    ) -> None:
-        """Returns once /health is well. `stage` says from the log how far the loading has come."""
+    def start(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        """Ends any earlier start, and returns once the new server says that it is well."""
+        self.close()
+        program, self.key = self._program, secrets.token_hex(24)
+        with socket.create_server((HOST, 0)) as free:
+            own = {"host": HOST, "port": free.getsockname()[1], "key": self.key}
+        self.address = Address(URL(f"http://{HOST}:{own['port']}")).with_key(self.key)
+        command = [*command, *(flag.format(**own) for flag in program.flags)]
+        env = {**env, **{name: text.format(**own) for name, text in program.variables.items()}}
         written, self._log = self._stack.enter_context(_log_file())
         try:
-            self._child = self._stack.enter_context(tethered(command, env, written, self._grace_s))
+            child = tethered(command, env, written, program.grace_s)
+            self._child = self._stack.enter_context(child)
         except OSError as error:
-            raise cannot_start(self.name, error) from None
-        began_s, shown = perf_counter(), None
-        progress = StartProgress()
-        while not self._is_healthy():
-            self.check_alive()
-            log = self.log(_TAIL_BYTES)
-            if progress.stalled_s(log, members_of(self._child)) > self._timeout_s:
-                raise self._failure(
-                    f"made no progress in starting for {self._timeout_s:g} s",
-                    "Mend what the log names, or raise --timeout.",
-                )
-            if (now := stage(log)) != shown:
-                shown = now
-                report_loading(f"{self.name}: {now}" if now else f"Starting {self.name}")
-            sleep(min(_POLL_S + (perf_counter() - began_s) / 50, 1))
+            raise unsuited(f"Cannot start {self.name}: {error.strerror}.") from None
+        self._wait_until_healthy()
 
     def close(self) -> None:
         self._stack.close()
@@ -110,21 +96,14 @@ class LaunchedServer:
         pids = [member.pid for member in members_of(self._child)]
         return sorted(pids, key=lambda pid: pid != self._child.pid)
 
+    def exposed_ports(self) -> list[int]:
+        """Those on which it, or a worker of its, listens beyond loopback."""
+        sockets = (at for member in members_of(self._child) for at in listening(member))
+        return sorted({port for ip, port in sockets if not ipaddress.ip_address(ip).is_loopback})
+
     def check_alive(self, wait_s: float = 0) -> None:
         with suppress(subprocess.TimeoutExpired):
             raise ServerDied(self.name, self._child.wait(wait_s), self.log(_TAIL_BYTES))
-
-    @contextmanager
-    def explaining(self) -> Iterator[None]:
-        """For another client's requests: if one fails because the server died, say so."""
-        try:
-            yield
-        except EnergyError:
-            self.check_alive(wait_s=1)
-            raise
-
-    def get(self, path: str) -> Any:
-        return json.loads(self.fetch(path))
 
     def post(self, path: str, body: Mapping[str, Any]) -> Any:
         return json.loads(self.fetch(path, json.dumps(body).encode()))
@@ -135,8 +114,10 @@ class LaunchedServer:
     def fetch(self, path: str, body: bytes | None = None) -> bytes:
         """One GET, or a POST of this JSON. Several threads may call it at once."""
         try:
-            status, answer = self._exchange(path, body)
-        except (OSError, HTTPException):
+            status, answer = self.address.fetch(
+                path, body, timeout_s=self._timeout_s, watch=self._watchdog()
+            )
+        except NETWORK_ERRORS:
             self.check_alive(wait_s=5)  # its sockets close before its status is known
             raise self._failure("broke off an answer", "Mend what the log names.") from None
         if status != 200:
@@ -144,49 +125,64 @@ class LaunchedServer:
             raise Refused(self.name, status, answer.decode(errors="replace"))
         return answer
 
+    def _wait_until_healthy(self) -> None:
+        """A start goes on while it logs something new, or its memory or its use of the disk moves.
+
+        CPU time is no sign: a worker that waits may spin.
+        """
+        began_s = moved_s = perf_counter()
+        seen, used_before, shown = set[str](), 0.0, None
+        while not self._is_healthy():
+            self.check_alive()
+            log, used = self.log(_TAIL_BYTES), self._sum_over_processes(_bytes_used)
+            # A message that only repeats, at another time or for another port, is nothing new.
+            lines = set(re.sub(r"\d+(?![\d%])", "", log).splitlines()[1:])
+            if not lines <= seen or abs(used - used_before) > _PROGRESS_BYTES:
+                seen, used_before, moved_s = seen | lines, used, perf_counter()
+            if perf_counter() - moved_s > self._timeout_s:
+                raise self._failure(f"made no progress in starting for {self._timeout_s:g} s")
+            if (stage := self._program.stage(log)) != shown:
+                shown = stage
+                report_loading(f"{self.name}: {stage}" if stage else f"Starting {self.name}")
+            sleep(min(_POLL_S + (perf_counter() - began_s) / 50, 1))
+
     def _is_healthy(self) -> bool:
-        with suppress(OSError, HTTPException):
-            return self._exchange("/health", None, _HEALTH_S)[0] == 200
+        with suppress(*NETWORK_ERRORS):
+            return self.address.fetch(self._program.health_path, timeout_s=_HEALTH_S)[0] == 200
         return False
 
-    def _exchange(self, path: str, body: bytes | None, most_s: float = 0) -> tuple[int, bytes]:
-        """Without `most_s`, it waits for as long as the server works."""
-        connection = HTTPConnection(HOST, self.port, most_s or self._timeout_s)  # knows of no proxy
-        headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
-        try:
-            connection.request("GET" if body is None else "POST", path, body, headers)
-            if not most_s:
-                self._wait_for(connection.sock, self._timeout_s)
-            response = connection.getresponse()
-            return response.status, response.read()
-        finally:
-            connection.close()
-
-    def _wait_for(self, link: socket.socket, timeout_s: float) -> None:
+    def _watchdog(self) -> Callable[[], None]:
         """An unstreamed answer may take any time, so only a server that does no work is stuck."""
-        since_s, cpu_s = perf_counter(), None
-        with selectors.DefaultSelector() as waiting:
-            waiting.register(link, selectors.EVENT_READ)
-            while not waiting.select(0.5):  # short, for Ctrl-C on Windows
-                self.check_alive()
-                if perf_counter() - since_s > timeout_s / 2:
-                    before_s, cpu_s = cpu_s, self._cpu_s()
-                    if before_s is not None and cpu_s - before_s <= _IDLE_SHARE * timeout_s / 2:
-                        raise self._failure(
-                            f"neither answered nor worked for {timeout_s:g} s",
-                            "Mend what the log names, or raise --timeout.",
-                        )
-                    since_s = perf_counter()
+        since_s, cpu_s, period_s = perf_counter(), None, self._timeout_s / 2
 
-    def _cpu_s(self) -> float:
-        total_s = 0.0
+        def check() -> None:
+            nonlocal since_s, cpu_s
+            self.check_alive()
+            if perf_counter() - since_s > period_s:
+                before_s, cpu_s = cpu_s, self._sum_over_processes(lambda p: sum(p.cpu_times()[:2]))
+                if before_s is not None and cpu_s - before_s <= _IDLE_SHARE * period_s:
+                    raise self._failure(f"neither answered nor worked for {self._timeout_s:g} s")
+                since_s = perf_counter()
+
+        return check
+
+    def _sum_over_processes(self, figure: Callable[[psutil.Process], float]) -> float:
+        total = 0.0
         for member in members_of(self._child):
             with suppress(psutil.Error):
-                total_s += sum(member.cpu_times()[:2])
-        return total_s
+                total += figure(member)
+        return total
 
-    def _failure(self, what: str, remedy: str) -> EnergyError:
+    def _failure(self, what: str, remedy: str = _IF_STUCK) -> EnergyError:
         return EnergyError(f"{self.name} {what}.{quoted(self.log(_TAIL_BYTES))}", remedy)
+
+
+def _bytes_used(process: psutil.Process) -> int:
+    used = process.memory_info().rss
+    with suppress(psutil.Error, AttributeError):  # macOS does not count a process's disk traffic
+        disk = process.io_counters()
+        used += disk.read_bytes + disk.write_bytes
+    return used
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One streamed request to an OpenAI-compatible server."""
+"""Asking an OpenAI-compatible server: its pages, and one streamed answer."""
 
 import json
 import re
@@ -9,7 +9,9 @@ from typing import Any
 
 import aiohttp
 
-from ...address import Address, network_reason
+from energy.errors import EnergyError
+
+from ...address import NETWORK_ERRORS, Address, network_reason
 from .answer import SEE_LOG, Failure, Request, TooLong, is_plain_token
 from .dialect import CHAT, COMPLETIONS
 
@@ -22,33 +24,31 @@ _REMEDIES = {
 
 
 class Client:
-    """Sends nothing until it is `connected`."""
+    """It streams only while it is `connected`."""
 
-    def __init__(self, address: Address, key: str) -> None:
-        self._address, self._key = address, key
+    def __init__(self, address: Address, timeout_s: float) -> None:
+        self._address, self.timeout_s = address, timeout_s
         root = re.sub(r"(/chat)?/completions$|/models$", "", address.path)
         self._root = root if re.search(r"/v\d", root) else f"{root}/v1"
         self.named_route = next((r for r in (CHAT, COMPLETIONS) if address.path.endswith(r)), None)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        login = self._address.authorization or (self._key and f"Bearer {self._key}")
         async with aiohttp.ClientSession(
             # A connection for each request: an idle one holds one of llama-server's threads, and
             # any server may close it just as it is used again.
             connector=aiohttp.TCPConnector(limit=0, force_close=True),
-            headers={"Accept-Encoding": "identity"} | ({"Authorization": login} if login else {}),
+            headers=self._address.headers,
             timeout=aiohttp.ClientTimeout(),  # a queued request is silent for any length of time
             cookie_jar=aiohttp.DummyCookieJar(),  # or a balancer could tie us to one replica
         ) as self._session:
             yield
 
-    async def models(self) -> list[dict[str, Any]]:
+    def models(self) -> list[dict[str, Any]]:
         """The models that the server lists; none if it has no such list."""
         try:
-            async with self._ask("GET", f"{self._root}/models") as response:
-                listed = json.loads(await response.read())["data"]
-                return [model for model in listed if isinstance(model["id"], str)]
+            listed = self._page(f"{self._root}/models")["data"]
+            return [model for model in listed if isinstance(model["id"], str)]
         except Failure as failure:
             if failure.status not in (404, 405, 501):
                 raise
@@ -56,12 +56,17 @@ class Client:
             pass
         return []
 
-    async def own_page(self, path: str) -> dict[str, Any]:
+    def own_page(self, path: str) -> dict[str, Any]:
         """A page that this kind of server has beside OpenAI's; empty if it is not shown to us."""
-        with suppress(Failure, ValueError, TypeError):
-            async with self._ask("GET", re.sub(r"/v\d.*", "", self._root) + path) as response:
-                return dict(json.loads(await response.read()))
+        with suppress(EnergyError, ValueError, TypeError):
+            return dict(self._page(re.sub(r"/v\d.*", "", self._root) + path))
         return {}
+
+    def stalled(self) -> EnergyError:
+        return EnergyError(
+            f"The server has stalled: it sent nothing for {self.timeout_s:g} s.",
+            "See its log. If it is only slow, raise --timeout.",
+        )
 
     async def stream(self, request: Request, route: str, body: dict[str, Any]) -> None:
         """Fill in the request as its answer arrives. Raises Failure unless the answer is whole."""
@@ -69,7 +74,7 @@ class Client:
         usage, parsed, rest, unread = None, False, b"", b""
         chunks_s, most_chunks = request.chunks_s, 2 * body["max_tokens"] + 16
         try:
-            async with self._ask("POST", self._root + route, body) as response:
+            async with self._post(self._root + route, body) as response:
                 while data := await response.content.readany():
                     now_s = perf_counter()
                     *lines, rest = (rest + data).split(b"\n")
@@ -106,33 +111,42 @@ class Client:
         if event.get("error") or event.get("object") == "error":
             raise Failure(f"The server broke off an answer: {self._words(event)}.")
 
+    def _page(self, path: str) -> Any:
+        deadline_s = perf_counter() + self.timeout_s
+
+        def check_time() -> None:
+            if perf_counter() > deadline_s:
+                raise TimeoutError
+
+        try:
+            status, page = self._address.fetch(path, timeout_s=self.timeout_s, watch=check_time)
+        except TimeoutError:
+            raise self.stalled() from None
+        except NETWORK_ERRORS as error:
+            raise _unreachable(error) from None
+        if status != 200:
+            raise self._refusal(status, page)
+        return json.loads(page)
+
     @asynccontextmanager
-    async def _ask(
-        self, method: str, path: str, body: dict[str, Any] | None = None
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _post(self, path: str, body: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
         url, response = self._address.at(path), None
         try:
             # A redirect could lead to another machine than the one that is metered.
-            asking = self._session.request(method, url, json=body, allow_redirects=False)
-            async with asking as response:
+            async with self._session.post(url, json=body, allow_redirects=False) as response:
                 if response.status != 200:
                     raise self._refusal(response.status, await response.content.read(1 << 14))
                 _read_small(response)
                 yield response
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            if response is not None:
-                raise _cut() from None
-            raise Failure(
-                f"Cannot reach the server: {network_reason(error)}.",
-                "Check that it is running, and that --url has its address and port.",
-            ) from None
+            raise (_unreachable(error) if response is None else _cut()) from None
 
     def _refusal(self, status: int, body: bytes) -> Failure:
         if status in (401, 403):  # not quoted: such a message may show part of the key
             remedy = "Set OPENAI_API_KEY to the key that it was started with."
-            if self._address.authorization:
+            if (self._address.authorization or "").startswith("Basic"):
                 remedy = "Check the user and password in --url."
-            what = "our key" if self._key or self._address.authorization else "us without a key"
+            what = "our key" if self._address.authorization else "us without a key"
             return Failure(f"The server refused {what} (status {status}).", remedy, status)
         if 300 <= status < 400:
             return Failure(f"The server redirects (status {status}).", "Give the final --url.")
@@ -150,7 +164,7 @@ class Client:
         error = answer.get("error") or answer
         if isinstance(error, dict):
             error = error.get("message") or error.get("detail") or "no reason given"
-        return self._address.quote(error, self._key)
+        return self._address.quote(error)
 
 
 def _read_small(response: aiohttp.ClientResponse) -> None:
@@ -158,6 +172,13 @@ def _read_small(response: aiohttp.ClientResponse) -> None:
     transport: Any = response.connection and response.connection.transport
     if hasattr(transport, "max_size"):
         transport.max_size = 1 << 14
+
+
+def _unreachable(error: Exception) -> Failure:
+    return Failure(
+        f"Cannot reach the server: {network_reason(error)}.",
+        "Check that it is running, and that --url has its address and port.",
+    )
 
 
 def _cut() -> Failure:

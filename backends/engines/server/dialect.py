@@ -6,7 +6,6 @@ from itertools import count
 from typing import Any, Literal
 
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
-PROBE = "Name a river."  # where only the fact of an answer matters
 
 Prompt = str | list[dict[str, str]]  # a text, or the messages of a conversation
 CacheBypass = Literal["cache_salt", "cache_prompt", "tag"]

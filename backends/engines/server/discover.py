@@ -1,6 +1,5 @@
 """Finding out what a server serves, and how to ask it."""
 
-import asyncio
 import math
 import re
 import textwrap
@@ -13,11 +12,12 @@ from energy.errors import UsageError
 from energy.settings import Settings, private
 
 from ..prompts.text import prompt_set
-from .answer import Failure
-from .dialect import CHAT, COMPLETIONS, PROBE, CacheBypass, Dialect, tagged
+from .answer import Failure, Request
+from .client import Client
+from .dialect import CHAT, COMPLETIONS, CacheBypass, Dialect
 from .fitted_prompts import FittedPrompts
 from .own_prompts import OwnPrompts
-from .traffic import Traffic
+from .traffic import Traffic, probe, with_traffic
 
 Listed = dict[str, Any]  # an entry of /v1/models
 
@@ -51,12 +51,9 @@ class Server:
     facts: Facts
 
 
-async def discover(traffic: Traffic, settings: Settings, own: OwnPrompts | None) -> Server:
-    try:
-        listed = await asyncio.wait_for(traffic.client.models(), settings.timeout)
-    except TimeoutError:
-        raise traffic.stall() from None
-    if not settings.model and await _is_mlx(traffic, listed):
+def discover(client: Client, settings: Settings, own: OwnPrompts | None) -> Server:
+    listed = client.models()
+    if not settings.model and _is_mlx(client, listed):
         asked, model = _MLX_DEFAULT, _mlx_model(listed)
     else:
         model = _chosen(listed, settings.model)
@@ -64,8 +61,8 @@ async def discover(traffic: Traffic, settings: Settings, own: OwnPrompts | None)
     # llama-server answers to any name, and then serves the one model that it has.
     if len(listed) == 1 and listed[0].get("owned_by") == "llamacpp":
         model = listed[0]
-    dialect, fingerprint = await _dialect(traffic, asked, own)
-    engine, facts = await _software(traffic, str(model.get("owned_by")), fingerprint, settings)
+    dialect, fingerprint = _dialect(client, asked, own)
+    engine, facts = _software(client, str(model.get("owned_by")), fingerprint)
     dialect = replace(dialect, running_usage=engine in ("vllm", "sglang"))
 
     prompts = own or FittedPrompts(dialect, settings.prompt_tokens, settings.seed)
@@ -73,11 +70,16 @@ async def discover(traffic: Traffic, settings: Settings, own: OwnPrompts | None)
         dialect = replace(dialect, bypass=_bypass(engine, fingerprint))
         facts |= prompts.facts | {"cache_bypass": dialect.bypass}
     else:
-        await prompts.begin(traffic)
         facts["prompt_set"] = prompt_set()
-    # If the longest prompt fits the server's context, all do.
-    alone = await traffic.ask(dialect, own.longest if own else prompts.draw(), settings.new_tokens)
 
+    async def ask_alone(traffic: Traffic) -> Request:
+        if isinstance(prompts, FittedPrompts):
+            await prompts.begin(traffic)
+        # If the longest prompt fits the server's context, all do.
+        prompt = own.longest if own else prompts.draw()
+        return await traffic.ask(dialect, prompt, settings.new_tokens)
+
+    alone = with_traffic(client, ask_alone)
     columns: Facts = {"engine": f"{engine}/server", "model": _name(settings.model or model["id"])}
     facts |= {
         "served_model": _name(model["id"]),
@@ -88,9 +90,7 @@ async def discover(traffic: Traffic, settings: Settings, own: OwnPrompts | None)
     return Server(dialect, prompts, *times_s, columns | _sizes(model), facts)
 
 
-async def _software(
-    traffic: Traffic, owner: str, fingerprint: str, settings: Settings
-) -> tuple[str, Facts]:
+def _software(client: Client, owner: str, fingerprint: str) -> tuple[str, Facts]:
     """The engine's name, and what it tells of its version and set-up."""
     if vllm := _VLLM_VERSION.fullmatch(fingerprint):
         return "vllm", {
@@ -106,10 +106,9 @@ async def _software(
     }
     if engine in _OWN_PAGES:
         path, key, fact = _OWN_PAGES[engine]
-        with suppress(TimeoutError):
-            page = await asyncio.wait_for(traffic.client.own_page(path), settings.timeout)
-            if re.fullmatch(r"\d[\w.+]*", str(page.get(key))):
-                facts[fact] = page[key]
+        page = client.own_page(path)
+        if re.fullmatch(r"\d[\w.+]*", str(page.get(key))):
+            facts[fact] = page[key]
     return engine, facts
 
 
@@ -120,9 +119,9 @@ def _bypass(engine: str, fingerprint: str) -> CacheBypass:
     return "cache_prompt" if engine == "llama.cpp" else "tag"
 
 
-async def _dialect(traffic: Traffic, model: str, own: OwnPrompts | None) -> tuple[Dialect, str]:
+def _dialect(client: Client, model: str, own: OwnPrompts | None) -> tuple[Dialect, str]:
     """The first way of asking that the server accepts, and the fingerprint of its answer."""
-    named, routes = traffic.client.named_route, [COMPLETIONS, CHAT]
+    named, routes = client.named_route, [COMPLETIONS, CHAT]
     if named == CHAT or (own and own.need_chat):
         routes = [CHAT]
     elif own and not named:  # without its chat template, a model does not know when to stop
@@ -132,23 +131,20 @@ async def _dialect(traffic: Traffic, model: str, own: OwnPrompts | None) -> tupl
         for ignore_eos in (False,) if own else (True, False):
             dialect = Dialect(model, route, ignore_eos)
             try:
-                answer = await traffic.ask(dialect, tagged(PROBE), 1)
+                return dialect, probe(client, dialect).fingerprint
             except Failure as failure:
                 if failure.status not in _NOT_UNDERSTOOD:
                     raise
                 failures.append(failure)
-            else:
-                return dialect, answer.fingerprint
     raise next((f for f in reversed(failures) if f.status in (400, 422)), failures[0])
 
 
-async def _is_mlx(traffic: Traffic, listed: list[Listed]) -> bool:
+def _is_mlx(client: Client, listed: list[Listed]) -> bool:
     if any("owned_by" in model for model in listed):
         return False
     with suppress(Failure):
-        dialect = Dialect(_MLX_DEFAULT, traffic.client.named_route or COMPLETIONS, False)
-        answer = await traffic.ask(dialect, tagged(PROBE), 1)
-        return bool(_MLX_VERSION.fullmatch(answer.fingerprint))
+        dialect = Dialect(_MLX_DEFAULT, client.named_route or COMPLETIONS, False)
+        return bool(_MLX_VERSION.fullmatch(probe(client, dialect).fingerprint))
     return False
 
 

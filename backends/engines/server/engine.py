@@ -8,7 +8,6 @@ from energy.errors import UsageError
 from energy.settings import Settings
 
 from ...address import Address
-from .client import Client
 from .serving import Serving
 
 EXAMPLE = "http://localhost:8000"
@@ -24,11 +23,11 @@ class ServerEngine:
             raise UsageError("OPENAI_API_KEY holds a character that no key has.", "Set it again.")
         remote = address.is_remote()
         self.target = Target("server", remote=remote, pids=() if remote else address.server_pids())
-        self._client, self._model = Client(address, key), settings.model
+        self._address, self._model = address.with_key(key), settings.model
         self._serving = Serving(settings)
 
     def load(self) -> Description:
-        return self._serving.meet(self._client, self._model)
+        return self._serving.attach(self._address, self._model)
 
     def pace(self, batch: int) -> Pace:
         return self._serving.pace(batch)

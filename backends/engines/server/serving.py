@@ -5,12 +5,11 @@ import logging
 import math
 import sys
 from collections.abc import Coroutine
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 from energy.backend import Description, Facts, Pace, Visit, Window
 from energy.errors import EnergyError
@@ -20,19 +19,16 @@ from energy.settings.batches import LARGEST
 from ...address import Address
 from .answer import Request
 from .client import Client
-from .dialect import PROBE, tagged
-from .discover import Server, discover
+from .discover import discover
 from .figures import window_of
 from .fitted_prompts import FittedPrompts
 from .loads import Stretch, hold_concurrency, hold_rate, until_reported
 from .own_prompts import OwnPrompts, text_of
-from .traffic import Traffic
+from .traffic import Traffic, probe, with_traffic
 
 OTHER_FILES = 128  # kept free for the run folder and the meters
 BYTES_PER_TOKEN, TEMPLATE_TOKENS = 2, 128  # generous; prose has about four bytes to a token
 CUT_SHARE = 0.1  # of natural answers; if --new-tokens cuts more, the user is told
-
-T = TypeVar("T")
 
 
 class Serving:
@@ -55,16 +51,11 @@ class Serving:
         longest = len(text_of(self._own.longest).encode(errors="replace")) // BYTES_PER_TOKEN
         return TEMPLATE_TOKENS + longest + self._settings.new_tokens
 
-    def attach(self, url: str, key: str = "") -> Description:
-        """Get to know a server that we started, which has one model."""
-        return self.meet(Client(Address.parse(url, "The engine's address", url), key), None)
-
-    def meet(self, client: Client, model: str | None) -> Description:
-        settings, self._client = self._settings, client
-        traffic = Traffic(client, settings.timeout)
-        self._server: Server = _run(
-            traffic.watching(discover(traffic, replace(settings, model=model), self._own))
-        )
+    def attach(self, address: Address, model: str | None = None) -> Description:
+        """Get to know the server. One that we started has a single model, which needs no name."""
+        settings = replace(self._settings, model=model)
+        self._client = Client(address, settings.timeout)
+        self._server = discover(self._client, settings, self._own)
         stated: Facts = {
             "device": settings.device,
             "precision": settings.precision,
@@ -81,16 +72,13 @@ class Serving:
     def window(self, visit: Visit) -> Window:
         self._check_batch(visit.batch or 0)
         if isinstance(prompts := self._server.prompts, FittedPrompts):
-            counting = Traffic(self._client, self._settings.timeout)
             with suppress(EnergyError):  # the window judges a server that fails
-                _run(counting.watching(prompts.stock(counting, visit.batch or 1)))
-        traffic = Traffic(self._client, self._settings.timeout)
-        window = _run(traffic.watching(self._measure(traffic, visit)))
+                with_traffic(self._client, lambda traffic: prompts.stock(traffic, visit.batch or 1))
+        window = with_traffic(self._client, lambda traffic: self._measure(traffic, visit))
         # A server notices an abandoned request only when it comes to it. Once one more has been
         # through the queue, none is left to load the next window. If it fails, so will that one.
         with suppress(EnergyError):
-            last = Traffic(self._client, self._settings.timeout)
-            _run(last.watching(last.ask(self._server.dialect, tagged(PROBE), 1)))
+            probe(self._client, self._server.dialect)
         return window
 
     async def _measure(self, traffic: Traffic, visit: Visit) -> Window:
@@ -161,20 +149,3 @@ def _allow_connections() -> int:
                 soft = wanted
                 break
     return LARGEST if soft < 0 else min(soft - OTHER_FILES, LARGEST)
-
-
-def _run(work: Coroutine[Any, Any, T]) -> T:
-    """Run on a thread of its own, since a notebook's main thread already has an event loop."""
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(work)
-    try:
-        with ThreadPoolExecutor(1, "energy-client") as thread:
-            try:
-                running = thread.submit(loop.run_until_complete, task)
-                while not running.done():
-                    wait([running], 0.5)  # Ctrl-C does not end an endless wait on Windows
-            finally:
-                loop.call_soon_threadsafe(task.cancel)
-        return running.result()
-    finally:
-        loop.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor, wait
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from energy.errors import EnergyError
 
 from .answer import Failure, Request
 from .client import Client
-from .dialect import Dialect, Prompt
+from .dialect import Dialect, Prompt, tagged
 
 TICK_S = 0.05
 FAILING_S = 5.0  # give up once every request sent over this long has failed...
@@ -19,19 +20,18 @@ T = TypeVar("T")
 
 
 class Traffic:
-    def __init__(self, client: Client, timeout_s: float) -> None:
-        self.client = client
+    def __init__(self, client: Client) -> None:
+        self._client, self._timeout_s = client, client.timeout_s
         self.flying: dict[Request, asyncio.Task[None]] = {}  # the oldest first
         self.ended: list[Request] = []  # answered or failed; not those that we abandoned
         self.on_end: Callable[[Request], None] = lambda _: None
         self.late_s: list[float] = []  # how late the event loop woke for each tick
-        self._timeout_s = timeout_s
         self._failures: list[Request] = []  # since the last answer
         self._answer_heard_s = self._answer_sent_s = 0.0  # the latest of all answers
 
     async def watching(self, work: Coroutine[Any, Any, T]) -> T:
         """Do the work, unless the server gives cause to stop. No request outlives it."""
-        async with self.client.connected():
+        async with self._client.connected():
             working, watch = asyncio.create_task(work), asyncio.create_task(self._watch())
             try:
                 await asyncio.wait([working, watch], return_when=asyncio.FIRST_COMPLETED)
@@ -47,7 +47,7 @@ class Traffic:
 
     def send(self, dialect: Dialect, prompt: Prompt, new_tokens: int) -> Request:
         request = Request(perf_counter())
-        asking = self.client.stream(request, dialect.route, dialect.body(prompt, new_tokens))
+        asking = self._client.stream(request, dialect.route, dialect.body(prompt, new_tokens))
         self.flying[request] = task = asyncio.create_task(asking)
         task.add_done_callback(lambda _: self._end(request))
         return request
@@ -73,12 +73,6 @@ class Traffic:
     def oldest_s(self, now_s: float) -> float:
         """When the oldest request in flight was sent; now, if there is none."""
         return next((request.sent_s for request in self.flying), now_s)
-
-    def stall(self) -> EnergyError:
-        return EnergyError(
-            f"The server has stalled: it sent nothing for {self._timeout_s:g} s.",
-            "See its log. If it is only slow, raise --timeout.",
-        )
 
     def _end(self, request: Request) -> None:
         task = self.flying.pop(request)
@@ -128,10 +122,38 @@ class Traffic:
         begun = [request for request in self.flying if request.chunks_s]
         heard_s = max([self._answer_heard_s, *(request.heard_s for request in begun)])
         if now_s - heard_s > self._timeout_s:
-            raise self.stall()
+            raise self._client.stalled()
         # Waiting in a queue is no fault, until much later requests have been served first.
         served_to_s = max([self._answer_sent_s, *(request.sent_s for request in begun)])
         for request, task in self.flying.items():
             if (now_s if request.chunks_s else served_to_s) - request.heard_s > self._timeout_s:
                 request.failure = Failure("The server left a request unanswered.")
                 task.cancel()
+
+
+def with_traffic(client: Client, work: Callable[[Traffic], Coroutine[Any, Any, T]]) -> T:
+    """Wait for work that streams its requests through a Traffic of its own."""
+    traffic = Traffic(client)
+    return _in_own_loop(traffic.watching(work(traffic)))
+
+
+def probe(client: Client, dialect: Dialect) -> Request:
+    """One token, where only the fact of an answer matters. Raises the request's Failure."""
+    return with_traffic(client, lambda traffic: traffic.ask(dialect, tagged("Name a river."), 1))
+
+
+def _in_own_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Run on a thread of its own, since a notebook's main thread already has an event loop."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    try:
+        with ThreadPoolExecutor(1, "energy-client") as thread:
+            try:
+                running = thread.submit(loop.run_until_complete, task)
+                while not running.done():
+                    wait([running], 0.5)  # Ctrl-C does not end an endless wait on Windows
+            finally:
+                loop.call_soon_threadsafe(task.cancel)
+        return running.result()
+    finally:
+        loop.close()

@@ -3,8 +3,6 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from itertools import pairwise
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -15,7 +13,7 @@ import promql_parser as promql
 from energy.errors import EnergyError, UsageError, first_line
 from energy.power.sensor import BOUNDARIES
 
-from ...address import Address, network_reason
+from ...address import NETWORK_ERRORS, Address, network_reason
 
 Labels = Mapping[str, str]
 
@@ -147,31 +145,28 @@ class Prometheus:
         return [series["values"] for matrix in found for series in matrix]
 
     def _ask(self, query: str, kind: str) -> list[dict[str, Any]]:
-        address, url = self._address, self._address.at(f"{self._path}/api/v1/query")
-        connect = HTTPSConnection if address.url.scheme == "https" else HTTPConnection
-        headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        if address.authorization:
-            headers["Authorization"] = address.authorization
         try:
-            with closing(connect(url.raw_host or "", url.port, timeout=TIMEOUT_S)) as link:
-                link.request("POST", url.raw_path_qs, urlencode({"query": query}), headers)
-                response = link.getresponse()
-                body = response.read()
-        except (OSError, HTTPException) as error:
+            status, body = self._address.fetch(
+                f"{self._path}/api/v1/query",
+                urlencode({"query": query}).encode(),
+                timeout_s=TIMEOUT_S,
+                content_type="application/x-www-form-urlencoded",
+            )
+        except NETWORK_ERRORS as error:
             raise EnergyError(
                 f"Cannot reach Prometheus: {network_reason(error)}.",
                 "Check that it is running, and that --prometheus has its address and port.",
             ) from None
-        if response.status in (401, 403):
+        if status in (401, 403):
             raise EnergyError(
-                f"Prometheus refused us (status {response.status}).",
+                f"Prometheus refused us (status {status}).",
                 "Give its user and password as in `--prometheus https://USER:PASSWORD@HOST`.",
             )
         try:
             answer = json.loads(body)
             if answer["status"] != "success":
                 # Its message goes on to repeat labels, which name hosts.
-                reason = address.quote(re.split(r"[{\[]", answer["error"])[0])
+                reason = self._address.quote(re.split(r"[{\[]", answer["error"])[0])
                 raise EnergyError(f"Prometheus cannot run the query: {reason}.", "Check --query.")
             if answer["data"]["resultType"] != kind:
                 raise UsageError(
@@ -181,6 +176,6 @@ class Prometheus:
             return list(answer["data"]["result"])
         except (ValueError, KeyError, TypeError):
             raise EnergyError(
-                f"--prometheus does not answer as Prometheus does (status {response.status}).",
+                f"--prometheus does not answer as Prometheus does (status {status}).",
                 "Give the address of Prometheus itself, usually port 9090, not an exporter's.",
             ) from None

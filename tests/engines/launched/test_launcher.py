@@ -1,8 +1,10 @@
+import json
 import os
 import string
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -11,23 +13,30 @@ import pytest
 from energy.errors import EnergyError, UsageError
 from energy_backends.engines.launched.metrics import Metrics
 from energy_backends.engines.launched.process import LaunchedServer, Refused, ServerDied
-from energy_backends.engines.launched.program import find_program, option_flags
+from energy_backends.engines.launched.program import Program, option_flags
 from fakes import launched_server
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins need a shell")
 
 
+STAND_IN = Program("engine", "stand-in", "Get it.", r"^Python (.+)", {"KEY": "{key}"}, ("{port}",))
+COMMAND = [sys.executable, "-S", launched_server.__file__]
+
+
 def started(timeout_s=60):
-    server = LaunchedServer("stand-in", timeout_s)
-    command = [sys.executable, "-S", launched_server.__file__, str(server.port)]
-    server.start(command, os.environ | {"KEY": server.key})
+    server = LaunchedServer(STAND_IN, timeout_s)
+    server.start(COMMAND, os.environ)
     return server
+
+
+def get(server, path):
+    return json.loads(server.fetch(path))
 
 
 def test_closing_ends_the_server_and_a_worker_that_ignores_sigterm(survivors, monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     with closing(started()) as server:
-        members = [psutil.Process(pid) for pid in server.get("/").values()]
+        members = [psutil.Process(pid) for pid in get(server, "/").values()]
         assert {member.pid for member in members} <= set(server.pids())
     assert not survivors(members)
 
@@ -47,26 +56,25 @@ def test_sigkill_of_the_tool_ends_the_whole_tree(survivors):
 
 def test_a_death_quotes_the_log_without_the_key_and_ends_the_orphans(survivors):
     with closing(started()) as server:
-        worker = psutil.Process(server.get("/")["worker"])
+        worker = psutil.Process(get(server, "/")["worker"])
         with pytest.raises(Refused, match="status 400"):
-            server.get("/wrong")
+            get(server, "/wrong")
         with pytest.raises(ServerDied, match=r"(?s)status 3.*the last words") as died:
-            server.get("/die")
+            get(server, "/die")
         assert server.key not in str(died.value)
     assert not survivors([worker])
 
 
 def test_a_server_that_neither_answers_nor_works_is_given_up():
     with closing(started(0.5)) as server, pytest.raises(EnergyError, match="neither answered"):
-        server.get("/hang")
+        get(server, "/hang")
 
 
 @pytest.mark.parametrize("health", ["never", "silent"])
 def test_a_start_that_hangs_ends_at_the_timeout(health):
-    with closing(LaunchedServer("stand-in", 0.5)) as server:
-        command = [sys.executable, "-S", launched_server.__file__, str(server.port)]
-        with pytest.raises(EnergyError, match=r"no progress in starting for 0\.5 s"):
-            server.start(command, os.environ | {"KEY": server.key, "HEALTH": health})
+    server = LaunchedServer(STAND_IN, 0.5)
+    with closing(server), pytest.raises(EnergyError, match=r"no progress in starting for 0\.5 s"):
+        server.start(COMMAND, os.environ | {"HEALTH": health})
 
 
 @pytest.mark.slow
@@ -79,19 +87,21 @@ def test_a_start_that_gets_on_may_outlast_the_timeout(monkeypatch):
 def test_a_program_is_found_by_its_path_or_its_folder(tmp_path):
     program = tmp_path / "-my tools" / "engine"
     program.parent.mkdir()
-    program.touch(0o755)
+    program.symlink_to(sys.executable)
     for given in ("-my tools", "-my tools/engine", str(program)):
-        assert find_program("engine", given, "") == str(program)
+        assert STAND_IN.find(given).path == str(program)
     with pytest.raises(UsageError, match="not a program"):
-        find_program("engine", "elsewhere", "")
+        STAND_IN.find("elsewhere")
+    with pytest.raises(UsageError, match="does not give stand-in's version"):
+        replace(STAND_IN, version_pattern="^engine (.+)").find(str(program))
 
 
 def test_options_become_flags_unless_the_protocol_owns_them():
     options = {"threads": "4", "mmap": "false", "mlock": "true"}
     assert option_flags(options, {}) == ["--threads", "4", "--no-mmap", "--mlock"]
-    for key in ("port", "no-port", "port.inner", "p"):
+    for key in ("port", "no-port", "port.inner", "host"):
         with pytest.raises(UsageError, match="protocol"):
-            option_flags({key: "1"}, {"port": "Leave it out."}, lambda k: {"p": "port"}.get(k, k))
+            option_flags({key: "1"}, {"host|port": "Leave it out."})
 
 
 def test_counters_are_summed_by_label_and_a_missing_one_is_not_zero():
@@ -99,3 +109,5 @@ def test_counters_are_summed_by_label_and_a_missing_one_is_not_zero():
     assert (metrics.total("a:b"), metrics.total("a:b", k="2"), metrics.total("plain")) == (5, 3, 7)
     with pytest.raises(EnergyError, match="no counter"):
         metrics.total("a:b", k="3")
+    with pytest.raises(EnergyError, match="not in Prometheus's format"):
+        Metrics("<html>Not found</html>")

@@ -5,6 +5,8 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from time import sleep
@@ -33,6 +35,30 @@ def test_a_server_that_accepts_and_never_answers(sweep):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         done = sweep(f"http://127.0.0.1:{silent.getsockname()[1]}", "--timeout", 0.2)
     assert (done.returncode, "sent nothing for 0.2 s" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("head", "more", "message"),
+    [
+        (b"200 OK", b" ", "sent nothing for 0.3 s"),
+        (b"500 Error", b" " * 10_000, "status 500"),
+        (b"200 OK\r\nContent-Length: 9", b"", "closed the connection"),
+        (b"307 Moved\r\nLocation: /other", b"", "redirects"),
+    ],
+    ids=["endless", "endless error", "cut", "redirect"],
+)
+def test_a_list_of_models_that_never_arrives_whole(sweep, head, more, message):
+    def answer():
+        with listener.accept()[0] as link, suppress(OSError):
+            link.recv(1 << 16)
+            link.sendall(b"HTTP/1.1 %s\r\n\r\n" % head)
+            while link.send(more):
+                sleep(0.01)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer, daemon=True).start()
+        done = sweep(f"http://127.0.0.1:{listener.getsockname()[1]}", "--timeout", 0.3)
+    assert (done.returncode, message in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,16 @@
-"""What this `llama-server` says of itself: its version, its flags and its devices."""
+"""What this `llama-server` says of itself: its devices, and how far it has loaded."""
 
 import os
 import re
 import sys
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.words import listed
 
-from ..program import find_program, output_of
+from ..program import Build, Program
 
 NAME = "llama-server"
 INSTALL = (
@@ -19,6 +18,11 @@ INSTALL = (
     "`conda install -c conda-forge llama.cpp`."
 )
 SYSTEM_CONFIG = Path(os.environ.get("PROGRAMDATA", "/etc"), "llama.cpp", "config.ini")
+_STAGES = {
+    "warming up": "warming up",
+    "constructing llama_context": "making room for the sequences",
+    "loading model tensors": "reading the weights",
+}
 _DEVICE = re.compile(r"^ +(\w+): (.*) \((\d+) MiB, (\d+) MiB free\)", re.MULTILINE)
 # By the device's name or, under Vulkan, its maker or brand. `auto` takes the first that is here.
 _BACKENDS = {
@@ -57,26 +61,6 @@ class Gpu:
         return self.backend == "cuda" or bool(_CARD.search(self.description))
 
 
-@dataclass(frozen=True)
-class Build:
-    program: str
-    version: str
-    help: str
-
-    @classmethod
-    def find(cls, engine_path: str | None) -> "Build":
-        program = find_program(NAME, engine_path, INSTALL)
-        return _ask(program, Path(program).stat().st_mtime_ns)
-
-    def gpus(self) -> list[Gpu]:
-        listing = output_of([self.program, "--list-devices"], environment())
-        return [
-            Gpu(name, description, int(free) << 20)
-            for name, description, total, free in _DEVICE.findall(listing)
-            if int(total)  # a BLAS library is listed too, with no memory
-        ]
-
-
 def environment() -> dict[str, str]:
     """Ours, less the variables and the user's config.ini through which the server takes flags."""
     if os.path.lexists(SYSTEM_CONFIG):
@@ -92,12 +76,39 @@ def environment() -> dict[str, str]:
     return env
 
 
-def confined(gpus: list[Gpu]) -> tuple[list[Gpu], dict[str, str]]:
+def stage(log: str) -> str:
+    """While it reads the weights, the server prints a dot for each percent."""
+    now = next((words for sign, words in _STAGES.items() if sign in log), "")
+    dots = re.search(r"^(\.+)\Z", log, re.MULTILINE)
+    return f"{now}, {min(len(dots[1]), 100)}%" if now and dots else now
+
+
+PROGRAM = Program(
+    name=NAME,
+    title=NAME,
+    how_to_install=INSTALL,
+    version_pattern=r"^version: (.+)",
+    variables={"LLAMA_API_KEY": "{key}"},
+    grace_s=0,
+    environment=environment,
+    stage=stage,
+)
+
+
+def gpus_of(build: Build) -> list[Gpu]:
+    listing = PROGRAM.ask(build.path, "--list-devices")
+    return [
+        Gpu(name, description, int(free) << 20)
+        for name, description, total, free in _DEVICE.findall(listing)
+        if int(total)  # a BLAS library is listed too, with no memory
+    ]
+
+
+def confined(gpus: list[Gpu], env: dict[str, str]) -> tuple[list[Gpu], dict[str, str]]:
     """An environment that shows CUDA only these GPUs, and their names in it.
 
     The server opens every GPU that it sees, and would pass for a user of them all.
     """
-    env = environment()
     if not gpus or any(gpu.api != "cuda" for gpu in gpus):
         return gpus, env
     numbers = [gpu.name.removeprefix("CUDA") for gpu in gpus]
@@ -108,14 +119,14 @@ def confined(gpus: list[Gpu]) -> tuple[list[Gpu], dict[str, str]]:
 
 
 def check() -> str:
-    build = Build.find(None)
-    gpus = [f"{gpu.name} ({gpu.description})" for gpu in build.gpus()]
+    build = PROGRAM.find(None)
+    gpus = [f"{gpu.name} ({gpu.description})" for gpu in gpus_of(build)]
     return f"{NAME} {build.version}, for {listed(gpus) if gpus else 'the CPU only'}"
 
 
 def detect(settings: Settings) -> str:
     """The backend for `--backend auto`."""
-    gpus = Build.find(settings.engine_path).gpus()
+    gpus = gpus_of(PROGRAM.find(settings.engine_path))
     gpus = _named(gpus, settings.device) if settings.device else gpus
     here = {gpu.backend for gpu in gpus if gpu.is_card} - {None} or {gpu.backend for gpu in gpus}
     return next((name for name in _BACKENDS if name in here), "cpu")
@@ -149,13 +160,3 @@ def _named(gpus: list[Gpu], device: str) -> list[Gpu]:
             names = listed([*(gpu.name for gpu in gpus), "cpu"], "or")
             raise UsageError(f"{NAME} has no device {word}.", f"Give `--device` {names}.")
     return list(dict.fromkeys(chosen))
-
-
-@lru_cache
-def _ask(program: str, _modified_ns: int) -> Build:
-    """Once for each file, since a study checks thousands of runs."""
-    env = environment()
-    version = re.search(r"^version: (.+)", output_of([program, "--version"], env), re.MULTILINE)
-    if not version:
-        raise EnergyError(f"{Path(program).name} is not {NAME}.", INSTALL)
-    return Build(program, version[1].strip(), output_of([program, "--help"], env))

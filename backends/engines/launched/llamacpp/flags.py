@@ -4,14 +4,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.words import listed
 from energy.workloads import workload_of
 
-from ..program import reserved_option
-from .build import INSTALL, NAME, Build
+from ..program import Build, remedy_for, reserved_option
+from .build import INSTALL, NAME, PROGRAM
 
 _LEAVE = "Leave it out."
 _ALWAYS = (
@@ -30,7 +31,8 @@ _RESERVED = {
 }
 # Of the later sections, which are otherwise sampling, speculation and the web server.
 _OPEN = r"backend-sampling|warmup|threads-http"
-_OPEN_TO_SERVE = r"kv-unified|cont-batching|jinja|chat-template.*|reasoning.*"
+_OPEN_TO_SERVE = r"|kv-unified|cont-batching|jinja|chat-template.*|reasoning.*"
+_MOVES_WEIGHTS = ("cpu-moe", "n-cpu-moe", "n-cpu-ffn", "override-tensor")
 _HELP_LINE = re.compile(r"^(-[\w.-]+(?:, +-[\w.-]+)*)( (?! )[^ ])?", re.MULTILINE)
 
 
@@ -54,14 +56,14 @@ class CommandLine:
     """Refuses an old build or a wrong option as it is made."""
 
     def __init__(self, build: Build, settings: Settings) -> None:
-        self._flags = _flags_in(build.help)
+        self._flags = _flags_of(build)
         if missing := [w for w in _ALWAYS if w.startswith("--") and w not in self._flags]:
             raise EnergyError(
                 f"This {NAME}, version {build.version}, is too old: it lacks {missing[0]}.",
                 f"Build 9222 and later work. {INSTALL}",
             )
-        self._program, self._settings = build.program, settings
-        self._served = workload_of(settings.workload).served
+        self._open = _OPEN + (_OPEN_TO_SERVE if workload_of(settings.workload).served else "")
+        self._open += "|parallel" if settings.rate else ""
         self._chosen: dict[str, list[str]] = {}  # the user's words, by the flag's long name
         for key, value in settings.engine_options.items():
             self._add(key, value)
@@ -70,9 +72,13 @@ class CommandLine:
         """The last word of the first of these flags that the user has given."""
         return next((self._chosen[name][-1] for name in long_names if name in self._chosen), None)
 
+    def moves_weights(self) -> bool:
+        """Do the options keep some weights of a GPU's layers on the CPU?"""
+        return any(self.chosen(name) not in (None, "0") for name in _MOVES_WEIGHTS)
+
     def words(self, defaults: Mapping[str, object]) -> list[str]:
         """`defaults` yield to the user's options. True is a switch, and False leaves it out."""
-        words = [self._program, *_ALWAYS]
+        words = list(_ALWAYS)
         for name, value in defaults.items():
             if value is not False and name not in self._chosen:
                 words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
@@ -104,17 +110,14 @@ class CommandLine:
     def _remedy(self, flag: Flag) -> str:
         """What to do in place of giving this flag; empty if the user may."""
         names = [name.removeprefix("--") for name in flag.names]
-        allowed = [_OPEN, *([_OPEN_TO_SERVE] if self._served else [])]
-        allowed += ["parallel"] if self._settings.rate else []
-        if any(re.fullmatch(pattern, name) for pattern in allowed for name in names):
+        if any(re.fullmatch(self._open, name) for name in names):
             return ""
-        for pattern, remedy in _RESERVED.items():
-            if any(re.fullmatch(pattern, name) for name in names):
-                return remedy
-        return "" if flag.common else _LEAVE
+        return remedy_for(_RESERVED, *names) or ("" if flag.common else _LEAVE)
 
 
-def _flags_in(help_text: str) -> dict[str, Flag]:
+@cache
+def _flags_of(build: Build) -> dict[str, Flag]:
+    help_text = PROGRAM.ask(build.path, "--help")
     flags: dict[str, Flag] = {}
     for number, section in enumerate(re.split(r"^-----.*", help_text, flags=re.MULTILINE)[1:]):
         for names, value in _HELP_LINE.findall(section):

@@ -11,6 +11,7 @@ from energy.settings.batches import AUTO_SIZES
 from energy.specs.gguf import GgufModel
 from energy.workloads import workload_of
 
+from ...hub import check_context
 from .build import Gpu
 from .flags import CommandLine
 
@@ -21,7 +22,6 @@ _WINDOW_SLACK = 512  # a sliding window's cache holds one more ubatch
 SMALLER = "Use a smaller model or quantisation, or fewer tokens."
 _SPARE_TOKENS = 2  # the server stops a sequence just short of its slot's end
 _SERVED_SPARE_TOKENS = 64  # the client's prompts are text, whose length varies
-_MOVES_WEIGHTS = ("cpu-moe", "n-cpu-moe", "n-cpu-ffn", "override-tensor")
 
 
 def wanted_slots(settings: Settings, command: CommandLine) -> list[int]:
@@ -38,23 +38,6 @@ def wanted_slots(settings: Settings, command: CommandLine) -> list[int]:
     return [size for size in reversed(settings.batch or AUTO_SIZES) if size <= MOST_SLOTS]
 
 
-def slot_tokens(settings: Settings, model: GgufModel, served_tokens: int | None) -> int:
-    """`served_tokens` is what the server client expects one request to need."""
-    workload = workload_of(settings.workload)
-    tokens = settings.prompt_tokens + (settings.new_tokens if workload.generates else 0)
-    if not settings.prompts and 0 < model.context_limit < tokens + _SPARE_TOKENS:
-        raise UsageError(
-            f"The prompt and new tokens come to {tokens:,}, but on llama.cpp {model.name} "
-            f"takes at most {model.context_limit - _SPARE_TOKENS:,}.",
-            "Lower --prompt-tokens or --new-tokens.",
-        )
-    if served_tokens and settings.prompts:
-        tokens = 2 * served_tokens  # the client reckons two bytes a token, and digits take one each
-    else:
-        tokens += _SERVED_SPARE_TOKENS if served_tokens else _SPARE_TOKENS
-    return _padded(min(tokens, model.context_limit or tokens))
-
-
 def with_spares(settings: Settings, groups: int) -> list[int]:
     """As `wanted_slots`, for a model that cannot be rewound. Each batch needs two groups."""
     sizes = [size for size in settings.batch or AUTO_SIZES if 2 * size <= MOST_SLOTS]
@@ -63,54 +46,56 @@ def with_spares(settings: Settings, groups: int) -> list[int]:
     return sorted(wanted, reverse=True) or [MOST_SLOTS]
 
 
-def longest_sequence(tokens: int, model: GgufModel) -> int:
-    return min(tokens, model.context_limit or tokens) - _SPARE_TOKENS + 1
+class SlotSize:
+    """The tokens that each slot holds, and the memory that they take."""
 
+    def __init__(
+        self, settings: Settings, command: CommandLine, model: GgufModel, served_tokens: int | None
+    ) -> None:
+        """`served_tokens` is what the server client expects one request to need."""
+        self._settings, self._command, self._model = settings, command, model
+        limit, generates = model.context_limit, workload_of(settings.workload).generates
+        tokens = settings.prompt_tokens + (settings.new_tokens if generates else 0)
+        if limit and not settings.prompts:
+            check_context(f"on llama.cpp {model.name}", limit - _SPARE_TOKENS, tokens)
+        if served_tokens and settings.prompts:
+            tokens = 2 * served_tokens  # the client reckons two bytes a token; digits take one each
+        else:
+            tokens += _SERVED_SPARE_TOKENS if served_tokens else _SPARE_TOKENS
+        self.tokens = _padded(min(tokens, limit or tokens))
+        self.sliding_tokens = _padded(model.sliding_window + _WINDOW_SLACK)  # in such a layer
 
-def window_tokens(model: GgufModel) -> int:
-    """What the cache of a sliding-window layer holds."""
-    return _padded(model.sliding_window + _WINDOW_SLACK)
+        types = {kind.name.lower(): sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+        kv = (types.get(command.chosen(f"cache-type-{half}") or "", types["f16"]) for half in "kv")
+        self.bytes_per_token = sum(model.kv_values_per_token / 2 * size / n for n, size in kv)
 
+    @property
+    def longest_sequence(self) -> int:
+        return min(self.tokens, self._model.context_limit or self.tokens) - _SPARE_TOKENS + 1
 
-def cache_bytes_per_token(model: GgufModel, command: CommandLine) -> float:
-    types = {kind.name.lower(): sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
-    halves = (types.get(command.chosen(f"cache-type-{half}") or "", types["f16"]) for half in "kv")
-    return sum(model.kv_values_per_token / 2 * size / block for block, size in halves)
-
-
-def moves_weights(command: CommandLine) -> bool:
-    """Do the options keep some weights of a GPU's layers on the CPU?"""
-    return any(command.chosen(name) not in (None, "0") for name in _MOVES_WEIGHTS)
-
-
-def fitting(
-    wanted: list[int],
-    tokens: int,
-    settings: Settings,
-    model: GgufModel,
-    gpus: list[Gpu],
-    command: CommandLine,
-) -> list[int]:
-    """The wanted numbers that memory may allow. Past it, a CPU swaps and Windows spills."""
-    if not gpus:
-        free, weights = machine.free_memory_bytes(), model.weight_bytes
-    elif moves_weights(command) or command.chosen("gpu-layers", "kv-offload"):
-        return wanted
-    else:
-        free, weights = sum(g.free_bytes for g in gpus), model.weight_bytes - model.lookup_bytes
-    if model.sliding_window:
-        tokens = min(tokens, window_tokens(model))
-    slot = tokens * cache_bytes_per_token(model, command) + 4 * model.state_values
-    # Slots that the sweep can do without, as `auto` may, take only half of what is left.
-    needed = wanted[0] if settings.rate else 2 * max(settings.batch or [0])
-    room = free - weights
-    if weights + wanted[-1] * slot > free:
-        raise TooLarge(
-            f"The weights and the smallest batch take {(weights + wanted[-1] * slot) / 1e9:,.1f} "
-            f"GB, but only {free / 1e9:,.1f} GB can be had.",
-            memory_remedy(gpus),
+    def fitting(self, wanted: list[int], gpus: list[Gpu]) -> list[int]:
+        """The wanted numbers that memory may allow. Past it, a CPU swaps and Windows spills."""
+        model, settings = self._model, self._settings
+        if not gpus:
+            free, weights = machine.free_memory_bytes(), model.weight_bytes
+        elif self._command.moves_weights() or self._command.chosen("gpu-layers", "kv-offload"):
+            return wanted
+        else:
+            free, weights = sum(g.free_bytes for g in gpus), model.weight_bytes - model.lookup_bytes
+        tokens = min(self.tokens, self.sliding_tokens) if model.sliding_window else self.tokens
+        slot = tokens * self.bytes_per_token + 4 * model.state_values
+        if (least := weights + wanted[-1] * slot) > free:
+            raise TooLarge(
+                f"The weights and the smallest batch take {least / 1e9:,.1f} GB, "
+                f"but only {free / 1e9:,.1f} GB can be had.",
+                memory_remedy(gpus),
+            )
+        # Slots that the sweep can do without, as `auto` may, take only half of what is left.
+        needed, room = (
+            wanted[0] if settings.rate else 2 * max(settings.batch or [0]),
+            free - weights,
         )
-    return [n for n in wanted if n * slot <= (room if n <= needed else room / 2)] or wanted[-1:]
+        return [n for n in wanted if n * slot <= (room if n <= needed else room / 2)] or wanted[-1:]
 
 
 def memory_remedy(gpus: list[Gpu]) -> str:

@@ -13,7 +13,7 @@ from energy.settings import Settings
 from energy.sweep.steady import steady_window
 
 from ..process import LaunchedServer
-from .work import LockStep, PrefilledAgain
+from .lockstep import PrefilledAgain, SlotLockStep
 
 MARGIN = 1.25  # a segment may turn out quicker than it was timed
 
@@ -23,7 +23,7 @@ def groups_needed(seconds: float, segment_s: float) -> int:
     return 1 + max(math.ceil(MARGIN * seconds / max(segment_s, 1e-6)), 1)
 
 
-class SpareSlots(LockStep):
+class SpareSlots(SlotLockStep):
     """The slots form groups of a batch each. The first decodes on, before and after the window."""
 
     def __init__(
@@ -40,7 +40,7 @@ class SpareSlots(LockStep):
             self._rehearse(1)
         except PrefilledAgain:
             raise EnergyError(
-                f"This {self._server.name} computes a prompt again if it is shorter than the "
+                f"This {self.server.name} computes a prompt again if it is shorter than the "
                 "model's sliding window, and the answer outgrows the window's cache.",
                 "Lower --new-tokens, raise --prompt-tokens past the window, or add "
                 "`--engine-option swa-full=true`, which attends over a larger cache.",
@@ -49,19 +49,21 @@ class SpareSlots(LockStep):
     def pace(self, batch: int) -> Pace:
         pace = super().pace(batch)
         self._filled -= {*range(batch)}
-        return replace(pace, prefills_per_visit=self._group_count(batch, self._settings.window))
+        return replace(pace, prefills_per_visit=self._group_count(batch, self.settings.window))
 
     def _group_count(self, batch: int, seconds: float) -> int:
         return min(groups_needed(seconds, self._segment_s), self._slots // batch)
 
-    def _prepare(self, batch: int, visit: Visit) -> None:
+    def prepare(self, batch: int, visit: Visit) -> None:
+        if not visit.warming:
+            self._rehearse(batch)
         count = 1 if visit.warming else self._group_count(batch, visit.seconds)
         self._groups = [range(n * batch, (n + 1) * batch) for n in range(count)]
         self._fill(range(count * batch))
 
-    def _steady(self, batch: int, visit: Visit) -> Window:
+    def hold(self, batch: int, visit: Visit) -> Window:
         first, *spare = self._groups
-        self._lead, inside = [self._prompt(slot) for slot in first], False
+        self._lead, inside = [self.prompt(slot) for slot in first], False
 
         def edge() -> float:
             nonlocal inside
@@ -74,7 +76,7 @@ class SpareSlots(LockStep):
             else:
                 self._decode_on(first, steps)
 
-        return steady_window(replace(visit, edge=edge), run, self._new_tokens, batch, len(spare))
+        return steady_window(replace(visit, edge=edge), run, self.new_tokens, batch, len(spare))
 
     def _segment(self, slots: range, new_tokens: int) -> None:
         self._filled.difference_update(slots)
@@ -82,14 +84,14 @@ class SpareSlots(LockStep):
 
     def _decode_on(self, slots: range, steps: int) -> None:
         if len(self._lead[0]) + steps > self._length:
-            self._confirm(len(slots))
+            self.confirm(len(slots), self.counted())
             self._fill(slots)
-            self._count_from_now()
-            self._lead = [self._prompt(slot) for slot in slots]
+            self.count_from_now()
+            self._lead = [self.prompt(slot) for slot in slots]
         self._filled.difference_update(slots)
         answers = self._decode(slots, self._lead, steps, return_tokens=True)
         self._lead = [old + new["tokens"] for old, new in zip(self._lead, answers, strict=True)]
 
     def _prefill(self, slot: int) -> None:
         """All but the last token, which is a segment's first input."""
-        self._complete(self._prompt(slot)[:-1], 1, id_slot=slot, cache_prompt=False)
+        self._complete(self.prompt(slot)[:-1], 1, id_slot=slot, cache_prompt=False)

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 
 from energy.backend import find_backend
@@ -14,9 +13,10 @@ from energy.settings.batches import AUTO_SIZES, LARGEST
 from energy.workloads import workload_of
 
 from ..process import HOST
-from ..program import find_program, option_flags, output_of
+from ..program import Program, option_flags
 from .inside import energy_gate
 from .kind import BACKENDS
+from .report import stage
 
 OLDEST = (0, 24)  # earlier ones crash on the UUIDs by which GPUs are chosen
 MOST_SEQUENCES = 1024  # vLLM's own limit on its largest GPUs; `--batch auto` climbs to its limit
@@ -25,7 +25,14 @@ MOST_PREFILL_GRAPH = 2048  # tokens; launching kernels costs little beside a lar
 # vLLM's own sizes. A served step also holds others' prompts, so it may have any number of tokens.
 SERVING_GRAPHS = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
 
-_INSTALL = "Install it in an environment of its own: https://docs.vllm.ai."
+PROGRAM = Program(
+    name="vllm",
+    title="vLLM",
+    how_to_install="Install it in an environment of its own: https://docs.vllm.ai.",
+    version_pattern=r"^(\d+\.\d+\S*)$",
+    variables={"VLLM_API_KEY": "{key}"},
+    stage=stage,
+)
 _ALIASES = {
     "tp": "tensor-parallel-size",
     "pp": "pipeline-parallel-size",
@@ -36,18 +43,15 @@ _ALIASES = {
 }
 _BY_HAND = "Start vLLM yourself, and measure it with `--url`."
 _RESERVED = {
-    **dict.fromkeys(
-        ("host", "port", "uds", "api-key", "grpc", "headless", "ssl-keyfile", "ssl-certfile"),
-        "Leave it out: vLLM listens on loopback, for this run alone.",
+    "host|port|uds|api-key|grpc|headless|ssl-(key|cert)file": (
+        "Leave it out: vLLM listens on loopback, for this run alone."
     ),
-    **dict.fromkeys(
-        ("scheduler-cls", "enable-prefix-caching", "disable-log-stats", "api-server-count"),
-        "Leave it out: the windows could not be confirmed.",
+    "scheduler-cls|enable-prefix-caching|disable-log-stats|api-server-count": (
+        "Leave it out: the windows could not be confirmed."
     ),
-    **dict.fromkeys(
-        ("data-parallel-size", "data-parallel-size-local"),
+    "data-parallel-size(-local)?": (
         "Data parallelism listens on every interface. For experts, use tensor-parallel-size=N "
-        f"with enable-expert-parallel=true. Or: {_BY_HAND}",
+        f"with enable-expert-parallel=true. Or: {_BY_HAND}"
     ),
     "config": "Give the file's settings with --engine-option, so that they are recorded.",
     "device-ids": "Use --gpus.",
@@ -60,29 +64,24 @@ _RESERVED = {
 
 
 def check() -> str:
-    check_version(path := program(None))
-    return f"vllm {_version(path)}"
+    check_version(version := PROGRAM.find(None).version)
+    return f"vllm {version}"
 
 
 def detect(settings: Settings) -> str:
     """A build for CPUs says so in its version, and leaves any GPU alone."""
     present = find_backend("auto", BACKENDS).name
     on_cpu = present == "cpu" or os.environ.get("VLLM_TARGET_DEVICE") == "cpu"
-    return "cpu" if on_cpu or "cpu" in _version(program(settings.engine_path)) else present
+    return "cpu" if on_cpu or "cpu" in PROGRAM.find(settings.engine_path).version else present
 
 
-def check_version(path: str) -> None:
+def check_version(version: str) -> None:
     """A build from a checkout without tags calls itself 0.1.dev, and may be of any age."""
-    version = _version(path)
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST and "0.1.dev" not in version[:7]:
         raise EnergyError(
             f"This vLLM, version {version}, is too old: {OLDEST[0]}.{OLDEST[1]} and later work.",
             f"Upgrade it with `pip install --upgrade vllm`. Or: {_BY_HAND}",
         )
-
-
-def program(engine_path: str | None) -> str:
-    return find_program("vllm", engine_path, _INSTALL)
 
 
 def options_of(settings: Settings) -> dict[str, str]:
@@ -123,11 +122,10 @@ def flags(settings: Settings) -> list[str]:
     ]
 
 
-def environment(key: str, remote: bool) -> dict[str, str]:
+def environment(remote: bool) -> dict[str, str]:
     inherited = filter(None, [str(Path(energy_gate.__file__).parent), os.environ.get("PYTHONPATH")])
     ours = {
         "PYTHONPATH": os.pathsep.join(inherited),
-        "VLLM_API_KEY": key,
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_DO_NOT_TRACK": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -188,11 +186,3 @@ def _count(options: Mapping[str, str], key: str, default: int) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
         raise UsageError(f"--engine-option {key} cannot be {text!r}.", "Give a number from 1 up.")
     return int(text)
-
-
-@cache
-def _version(path: str) -> str:
-    found = re.search(r"^\d+\.\d+\S*$", output_of([path, "--version"]), re.MULTILINE)
-    if not found:
-        raise UsageError(f"{path} does not give vLLM's version.", "Check --engine-path.")
-    return found[0]

@@ -39,7 +39,6 @@ class Report(BaseModel):
     quantization: str | None
     quantization_config: dict[str, Any]
     revision: str | None
-    vocabulary: int
     context: int
     block_size: int
     match_tokens: int | None  # `--prefix-match-unit`

@@ -1,15 +1,15 @@
 """Which device holds the weights. The GPU lines follow the formats in llama.cpp's source."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.specs.gguf import open_gguf
-from energy_backends.engines.launched.llamacpp.build import Build, Gpu, choose_gpus, detect
-from energy_backends.engines.launched.llamacpp.placement import MIB, placement_in, stage
+from energy_backends.engines.launched.llamacpp import build
+from energy_backends.engines.launched.llamacpp.build import Gpu, choose_gpus, detect, stage
+from energy_backends.engines.launched.llamacpp.log import MIB, placement_in
 from fakes import gpu_llama
 
 CUDA = [Gpu(f"CUDA{number}", "NVIDIA H100", 0) for number in range(2)]
@@ -97,7 +97,8 @@ def test_a_backend_takes_its_first_gpu_or_those_named():
 )
 def test_on_vulkan_a_card_comes_before_an_integrated_gpu(monkeypatch, integrated, card, backend):
     gpus = [Gpu("Vulkan0", integrated, 0), Gpu("Vulkan1", card, 0)]
-    monkeypatch.setattr(Build, "find", lambda _: SimpleNamespace(gpus=lambda: gpus))
+    monkeypatch.setattr(build.Program, "find", lambda *_: None)
+    monkeypatch.setattr(build, "gpus_of", lambda _: gpus)
     assert detect(Settings()) == backend
     assert choose_gpus(gpus, backend, None) == gpus[1:]
 

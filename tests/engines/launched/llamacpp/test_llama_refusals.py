@@ -9,15 +9,16 @@ import pytest
 from energy import machine
 from energy.errors import EnergyError, TooLarge, UsageError
 from energy.settings import Settings
+from energy_backends.address import Address
 from energy_backends.engines.launched.llamacpp import build
 from energy_backends.engines.launched.llamacpp.flags import CommandLine
 from fakes.gguf_model import write_tiny
 
 
 def flags_for(*options, **settings):
-    command = CommandLine(build.Build.find(None), Settings(engine_option=options, **settings))
+    command = CommandLine(build.PROGRAM.find(None), Settings(engine_option=options, **settings))
     words = command.words({})
-    return words[len(CommandLine(build.Build.find(None), Settings()).words({})) :]
+    return words[len(CommandLine(build.PROGRAM.find(None), Settings()).words({})) :]
 
 
 def test_without_the_program_the_error_says_how_to_install_it(cli, tiny_gguf, monkeypatch):
@@ -100,13 +101,13 @@ def test_nothing_around_the_server_changes_it_and_nobody_else_can_use_it(
     llama = engine(model="-my model")
     llama.load()
     assert llama.window(visit(2)).tokens > 0
-    server = llama._server
+    server = llama.server
     assert "K (f16)" in server.log() and "V (f16)" in server.log()
     process = psutil.Process(server.pids()[0])
     assert process.ppid() == os.getpid() and server.key not in " ".join(process.cmdline())
     listening = [c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
-    assert listening == [("127.0.0.1", server.port)]
-    server.key = "another"
+    assert listening == [("127.0.0.1", server.address.url.port)]
+    server.address = Address(server.address.url).with_key("another")
     with pytest.raises(EnergyError, match="status 401"):
         server.post("/completion", {"prompt": [1]})
 

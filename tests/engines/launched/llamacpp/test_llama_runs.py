@@ -30,8 +30,8 @@ def test_a_run_outlives_its_server_and_resumes_only_with_the_same_file(
 
     def dying(engine, visit):
         if visit.batch == 2:
-            engine._server.log_up_to("stop processing")
-            os.kill(engine._server.pids()[0], signal.SIGKILL)
+            engine.server.log_up_to("stop processing")
+            os.kill(engine.server.pids()[0], signal.SIGKILL)
         return measure(engine, visit)
 
     model = shutil.copy(tiny_gguf, "my model.gguf")
@@ -83,7 +83,7 @@ def test_the_estimate_counts_the_server(llama_server, tiny_gguf, monkeypatch):
     measure = LlamaEngine.window
 
     def timed(engine, visit):
-        server, edge = psutil.Process(engine._server.pids()[0]), visit.edge
+        server, edge = psutil.Process(engine.server.pids()[0]), visit.edge
 
         def noting():
             cpu_s.append(sum(server.cpu_times()[:2]))

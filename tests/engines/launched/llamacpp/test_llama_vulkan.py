@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from energy_backends.engines.launched.llamacpp.build import Build
+from energy_backends.engines.launched.llamacpp.build import PROGRAM, gpus_of
 from fakes.gguf_model import write_tiny
 
 pytestmark = pytest.mark.slow
@@ -16,7 +16,7 @@ def _lavapipe(llama_server, monkeypatch):
         pytest.skip("mesa-vulkan-drivers is not installed")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0,0")
-    if len(Build.find(None).gpus()) < 2:
+    if len(gpus_of(PROGRAM.find(None))) < 2:
         pytest.skip("this llama-server has no Vulkan")
 
 

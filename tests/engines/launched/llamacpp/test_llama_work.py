@@ -1,6 +1,7 @@
 """The workloads on the real `llama-server`, against its own counters."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,12 +18,20 @@ from fakes.gguf_model import write_tiny
 PROMPT, NEW = 6, 5
 
 
+def page(engine, path):
+    return json.loads(engine.server.fetch(path))
+
+
+def longest_sequence(engine):
+    return int(re.search(rb"\nllamacpp:n_tokens_max (\d+)", engine.server.fetch("/metrics"))[1])
+
+
 def counted(engine, visit, batch):
     """A window's tokens, then the server's prompt tokens, new tokens and steps within it."""
     readings = []
 
     def edge():
-        metrics = engine._server.metrics()
+        metrics = engine.server.metrics()
         names = ("prompt_tokens", "tokens_predicted", "n_decode")
         readings.append([metrics.total(f"llamacpp:{name}_total") for name in names])
         return perf_counter()
@@ -38,10 +47,10 @@ def test_decode_is_in_lock_step_and_rewinds_whatever_the_order_or_the_bytes(engi
         tokens, prompt, new, steps = counted(llama, visit, batch)
         assert tokens == new == batch * steps > 0
         assert prompt == tokens / NEW  # one a sequence in each segment
-    slots = llama._server.get("/slots")
+    slots = page(llama, "/slots")
     assert [slot["n_ctx"] for slot in slots] == [256] * 4
-    assert llama._server.metrics().total("llamacpp:n_tokens_max") == PROMPT + NEW
-    stated = llama._server.get("/v1/models")["data"][0]["meta"]
+    assert longest_sequence(llama) == PROMPT + NEW
+    stated = page(llama, "/v1/models")["data"][0]["meta"]
     columns = description.columns
     assert (columns["weight_bytes"], columns["params_b"]) == (
         stated["size"],
@@ -75,8 +84,8 @@ def test_a_model_that_cannot_be_rewound_decodes_the_same_contexts_with_no_prefil
     model = write_tiny("tiny.gguf", architecture, fields=fields)
     llama = engine(model=model, new_tokens=new_tokens, window=0.02)
     assert llama.load().columns["kv_bytes_per_token"] == kv_bytes
-    post, asked = llama._server.post, []
-    llama._server.post = lambda path, body: asked.append(body) or post(path, body)
+    post, asked = llama.server.post, []
+    llama.server.post = lambda path, body: asked.append(body) or post(path, body)
 
     def marked(batch, edge):
         return visit(batch, lambda: asked.append("edge") or edge())
@@ -96,7 +105,7 @@ def test_a_lead_in_past_the_end_of_its_slots_begins_again(engine):
     bursts = iter(range(6, -1, -1))
     window = llama.window(Visit(2, None, 0.0, 0.0, perf_counter, lambda _: not next(bursts)))
     assert window.tokens == 400
-    assert llama._server.metrics().total("llamacpp:n_tokens_max") < 512
+    assert longest_sequence(llama) < 512
 
 
 def test_a_sensor_that_needs_longer_windows_gets_more_spare_slots(engine):
@@ -124,9 +133,9 @@ def test_the_slots_hold_text_and_tokens_are_chosen_without_a_softmax(engine, vis
     llama = engine(prompt_tokens=60)
     assert llama.load().facts["prompt_set"] == prompt_set()
     llama.window(visit(2))
-    for slot in llama._server.get("/slots")[:2]:
+    for slot in page(llama, "/slots")[:2]:
         assert (slot["params"]["samplers"], slot["params"]["top_k"]) == (["top_k"], 1)
-        text = llama._server.post("/detokenize", {"tokens": llama._work._prompt(slot["id"])})
+        text = llama.server.post("/detokenize", {"tokens": llama.work.prompt(slot["id"])})
         assert text["content"].split("\n")[0].endswith(CLOSINGS)
 
 
@@ -171,7 +180,7 @@ def test_auto_has_the_most_slots_and_a_quiet_log(engine, visit):
     assert llama.load().facts["slots"] == 256
     tokens, _, _, steps = counted(llama, visit, 256)
     assert tokens == 256 * steps
-    assert "buffer size" not in llama._server.log()
+    assert "buffer size" not in llama.server.log()
     with pytest.raises(TooLarge, match="at most 256"):
         llama.window(visit(512))
 
@@ -198,7 +207,7 @@ def test_a_quantised_split_file_with_another_cache_type_and_sampling_on_the_devi
     llama = engine(["ctk=f32", "backend-sampling=true"], model=max(Path().glob("q-*.gguf")))
     columns = llama.load().columns
     assert (columns["model"], columns["precision"]) == ("q", "Q4_K_M")
-    assert columns["weight_bytes"] == llama._server.get("/v1/models")["data"][0]["meta"]["size"]
+    assert columns["weight_bytes"] == page(llama, "/v1/models")["data"][0]["meta"]["size"]
     assert columns["kv_bytes_per_token"] == 2 * 32 * (4 + 2)
     tokens, _, _, steps = counted(llama, visit, 3)
     assert tokens == 3 * steps

@@ -104,7 +104,6 @@ def _report(config: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         "quantization": model.quantization,
         "quantization_config": getattr(model.hf_config, "quantization_config", None) or {},
         "revision": model.revision,
-        "vocabulary": model.get_vocab_size(),
         "context": model.max_model_len,
         "block_size": arguments["block_size"],
         "match_tokens": getattr(config.cache_config, "prefix_match_unit", None),

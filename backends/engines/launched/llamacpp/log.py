@@ -1,12 +1,17 @@
-"""Where the server put the model, as its log tells while it loads."""
+"""What the server's log tells: where it put the model, or why it ended."""
 
 import re
 from dataclasses import dataclass
 
-from energy.errors import EnergyError
+import gguf
+
+from energy.errors import EnergyError, TooLarge, UsageError
 from energy.specs.gguf import GgufModel
 
-from .build import NAME, Gpu
+from ..process import ServerDied
+from ..program import quoted
+from .build import INSTALL, NAME, Gpu
+from .slots import memory_remedy
 
 MIB = 1 << 20
 SLACK = 0.02  # of the weights: buffers are padded, and the log rounds
@@ -16,11 +21,11 @@ _ON_HOST = re.compile(r"CPU|AMX|BLAS|.*_Host")
 _SPLITS = re.compile(r"\bgraph\b.*\bsplits = (\d+)(?:(?: \(with bs=\d+\),| /) (\d+))?")
 _SHARED = "Meta("  # stands for all the GPUs under `split-mode=tensor`, with the size of one's share
 _CACHE = re.compile(r"llama_kv_cache\w*: size = +([\d.]+) MiB \( *(\d+) cells,.* (\d+) seqs\)")
-_STAGES = {
-    "warming up": "warming up",
-    "constructing llama_context": "making room for the sequences",
-    "loading model tensors": "reading the weights",
-}
+_ERROR_LINE = re.compile(r"^(?:[\d.]+ E |(?![\d.]+ )).*", re.MULTILINE)  # or one with no level
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|OutOf\w*Memory|(failed|unable) to allocate|insufficient memory|bad_alloc",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,6 @@ class Placement:
     partial: bool  # the CPU does some of each step
     kv_bytes_per_token: float
     facts: dict[str, str | int]
-
-
-def stage(log: str) -> str:
-    """While it reads the weights, the server prints a dot for each percent."""
-    now = next((words for sign, words in _STAGES.items() if sign in log), "")
-    dots = re.search(r"^(\.+)\Z", log, re.MULTILINE)
-    return f"{now}, {min(len(dots[1]), 100)}%" if now and dots else now
 
 
 def placement_in(
@@ -94,3 +92,33 @@ def _graph_splits(log: str, decode_only: bool) -> int:
     """The parts into which the work falls, by the device that does each; 0 if it is not logged."""
     counts = [int(count) for count in (_SPLITS.findall(log) or [()])[-1] if count]
     return max(counts[-1:] if decode_only else counts, default=0)
+
+
+def ran_out_of_memory(log: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(_errors(log)))
+
+
+def explained(death: ServerDied, model: GgufModel, version: str, gpus: list[Gpu]) -> EnergyError:
+    """For a server that ended while it loaded."""
+    if ran_out_of_memory(death.log):
+        cause = f"{model.name} does not fit in memory.{quoted(_errors(death.log))}"
+        return TooLarge(cause, memory_remedy(gpus))
+    if refused := re.search(r'error while handling argument "-*(.+?)": (.*)', death.log):
+        return UsageError(
+            f"{NAME} refuses the value of {refused[1]}: {refused[2].rstrip('. ')}.",
+            f"See `{NAME} --help`.",
+        )
+    # On a busy machine the server can end before it has written its log.
+    unheard_of = "error loading model" not in death.log and death.status == 1
+    unheard_of = unheard_of and model.architecture not in gguf.MODEL_ARCH_NAMES.values()
+    if unheard_of or "unknown model architecture" in death.log:
+        return EnergyError(
+            f"This {NAME}, version {version}, does not know the architecture "
+            f"{model.architecture!r}.",
+            f"A newer build may. {INSTALL}",
+        )
+    return death
+
+
+def _errors(log: str) -> str:
+    return "\n".join(_ERROR_LINE.findall(log))

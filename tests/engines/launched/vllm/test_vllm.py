@@ -92,6 +92,17 @@ def test_decode_takes_no_stray_step_and_the_columns_say_what_ran(vllm, cli):
     assert str(Path.cwd()) not in Path("run/run.json").read_text()
 
 
+def test_a_resume_starts_it_again_and_refuses_another_version(vllm, cli):
+    options = vllm()
+    assert cli(*words(options, backend="cpu", meter="none", batch=2)).returncode == 0
+    resume = ("run", "--resume", "run", "--model", "model", "--engine-path", options["engine_path"])
+    assert cli(*resume, "--repeats", 2).returncode == 0
+    assert len(read_manifest(Path("run")).parts) == 2
+    vllm(version="0.36.0")
+    refused = cli(*resume, "--repeats", 3)
+    assert (refused.returncode, "engine version" in refused.stderr) == (1, True)
+
+
 def test_it_stays_on_loopback_and_reports_no_usage(vllm, load, monkeypatch):
     monkeypatch.setenv("VLLM_HOST_IP", "192.0.2.1")
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "eth0")

@@ -9,7 +9,7 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from time import perf_counter, sleep
+from time import perf_counter
 
 import psutil
 import pytest
@@ -19,15 +19,19 @@ from energy.backend import Visit
 from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.settings.options import parse_options
-from energy.store.folder import read_manifest, read_windows
+from energy.store.folder import read_manifest
 from energy_backends.engines.launched.vllm.engine import VllmEngine
+from energy_backends.engines.launched.vllm.lockstep import GatedLockStep
 from energy_backends.engines.launched.vllm.report import read_report
-from energy_backends.engines.launched.vllm.segments import Segments
 from energy_backends.engines.server.engine import ServerEngine
 from fakes.async_gate import simulate
 
 PROGRAM = os.environ.get("ENERGY_VLLM")
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PROGRAM, reason="ENERGY_VLLM is not set")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.vllm,
+    pytest.mark.skipif(not PROGRAM, reason="ENERGY_VLLM is not set"),
+]
 
 MODEL, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 4
 OPTIONS = ["enforce-eager=true", "block-size=32", "max-model-len=512"]
@@ -56,39 +60,27 @@ def one_segment(batch):
     return Visit(batch, None, 0.0, 0.0, perf_counter, lambda _: True)
 
 
-def test_a_killed_decode_leaves_no_process_and_resumes(cli, survivors, monkeypatch):
-    sweep = ["--batch", "1..4,8", "--new-tokens", NEW_TOKENS, "--window", 0.1, "--repeats", 1]
-    command = [sys.executable, "-m", "energy", *map(str, RUN + sweep), "--out", "run"]
-    with subprocess.Popen(command) as tool:
-        try:
-            while not Path("run/windows.csv").exists() or len(read_windows(Path("run"))) < 2:
-                assert tool.poll() is None
-                sleep(0.05)
-            family = psutil.Process(tool.pid).children(recursive=True)
-            links = [link for member in family for link in member.net_connections("tcp")]
-        finally:
-            tool.kill()
-    assert len(family) >= 3 and not survivors(family)
-    listening = [link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN]
-    assert listening and all(ipaddress.ip_address(ip).is_loopback for ip in listening)
-
+def test_decode_takes_one_step_a_token_and_no_prefill(cli, monkeypatch):
     window, visited = VllmEngine.window, []
 
     def witnessed(engine, visit):
-        window(engine, one_segment(visit.batch))  # fills the cache
-        result, new, prompt, steps = counted(engine._server, lambda: window(engine, visit))
+        if visit.warming:
+            return window(engine, visit)
+        engine.work.prepare(visit.batch, visit)  # fills the cache
+        result, new, prompt, steps = counted(engine.server, lambda: window(engine, visit))
         # Each request computed one prompt token a sequence: the segments, and one of a single step.
         segments = prompt / visit.batch - 1
         assert (new, steps) == (steps * visit.batch, 1 + segments * NEW_TOKENS)
         assert result.tokens / (visit.batch * NEW_TOKENS) in range(1, int(segments))
         if not visited:
-            check_as_a_hand_started_server(engine._server, monkeypatch)
+            check_as_a_hand_started_server(engine.server, monkeypatch)
         visited.append(visit.batch)
         return result
 
     monkeypatch.setattr(VllmEngine, "window", witnessed)
-    done = cli("run", "--resume", "run", "--engine-path", PROGRAM)
-    assert (done.returncode, visited[-1]) == (0, 8), done.stderr
+    sweep = ["--batch", "1..4,8", "--new-tokens", NEW_TOKENS, "--window", 0.1, "--repeats", 1]
+    done = cli(*RUN, *sweep, "--warm-up", 0.1, "--out", "run")
+    assert (done.returncode, visited) == (0, [1, 2, 3, 4, 8]), done.stderr
     results = energy.load("run")
     assert list(results["batch"]) == list(results["achieved_batch"]) == [1, 2, 3, 4, 8]
     row = results.iloc[0]
@@ -101,7 +93,7 @@ def check_as_a_hand_started_server(server, monkeypatch):
     """Its prefix cache is on, as it is by default."""
     monkeypatch.setenv("OPENAI_API_KEY", server.key)
     Path("prompts").write_text(json.dumps("Count to ten. " * 20))
-    settings = Settings(url=server.url, prompts="prompts", new_tokens=2)
+    settings = Settings(url=str(server.address.url), prompts="prompts", new_tokens=2)
     engine = ServerEngine(settings)
     assert engine.target.pids == (server.pids()[0],)
     assert engine.load().facts["server_version"] == read_report(server.log()).version
@@ -112,23 +104,44 @@ def check_as_a_hand_started_server(server, monkeypatch):
         ServerEngine(replace(settings, new_tokens=600)).load()
 
 
-def test_serve_request_and_prefill_compute_every_prompt():
+def work_without_the_cache():
+    """For a process of its own, which prints what the workloads did and then waits to be killed."""
     options = {"backend": "cpu", "engine_path": PROGRAM, "model": MODEL, "dtype": "bfloat16"}
     options |= {"workload": "serve", "prompt_tokens": 70, "new_tokens": NEW_TOKENS}
     settings = Settings(**parse_options(options | {"engine_option": OPTIONS}))
     with closing(VllmEngine(settings)) as engine:
         engine.load()
-        server = engine._server
-        served, new, *_ = counted(server, lambda: engine.window(one_segment(2)))
-        assert 0 < served.tokens < new
-        assert served.columns["new_tokens"] == NEW_TOKENS
-        assert served.columns["prompt_tokens"] == 70
-        assert (served.columns["errors"], served.columns["requests"]) == (0, 2)
+        server, report, done = engine.server, read_report(engine.server.log()), {}
+        for name in ("serve", "request", "prefill"):
+            own = replace(settings, workload=name)
+            work = engine if name == "serve" else GatedLockStep(server, own, report)
+            window, *counts = counted(server, lambda work=work: work.window(one_segment(3)))
+            done[name] = [window.tokens, window.columns, *counts]
+        print(json.dumps(done), flush=True)
+        input()
 
-        for workload, length, tokens in [("request", NEW_TOKENS, NEW_TOKENS), ("prefill", 1, 70)]:
-            work = Segments(server, read_report(server.log()), replace(settings, workload=workload))
-            window, new, prompt, steps = counted(server, lambda w=work: w.window(one_segment(3)))
-            assert (window.tokens, new, prompt) == (3 * tokens, 3 * steps, 70 * new / length)
+
+def test_the_other_workloads_compute_every_prompt_and_a_kill_leaves_no_process(survivors):
+    command = [sys.executable, "-c", "from test_real_vllm import *; work_without_the_cache()"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=Path(__file__).parent) as tool:
+        try:
+            done = json.loads(tool.stdout.readline())
+            family = psutil.Process(tool.pid).children(recursive=True)
+            links = [link for member in family for link in member.net_connections("tcp")]
+        finally:
+            tool.kill()
+    assert len(family) >= 3 and not survivors(family)
+    listening = [link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN]
+    assert listening and all(ipaddress.ip_address(ip).is_loopback for ip in listening)
+
+    tokens, columns, new, *_ = done["serve"]
+    assert 0 < tokens < new
+    assert (columns["new_tokens"], columns["prompt_tokens"]) == (NEW_TOKENS, 70)
+    assert (columns["errors"], columns["requests"]) == (0, 3)
+    for workload, length, each in [("request", NEW_TOKENS, NEW_TOKENS), ("prefill", 1, 70)]:
+        tokens, _, new, prompt, steps = done[workload]
+        assert (tokens, new, prompt) == (3 * each, 3 * steps, 70 * new / length)
 
 
 def test_the_gate_on_the_asynchronous_scheduler():
