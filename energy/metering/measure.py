@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from time import perf_counter
@@ -91,14 +91,10 @@ class _Block:
             raise self._error
 
     def settle(self, quiet_since_s: float) -> None:
-        with self._keeping_errors():
-            if self._burst:
-                self._burst.settle(quiet_since_s)
+        self._metering(lambda burst: burst.settle(quiet_since_s))
 
     def start(self) -> None:
-        with self._keeping_errors():
-            if self._burst:
-                self._burst.start()
+        self._metering(Burst.start)
         self._start_s = perf_counter()
 
     def stop(self) -> None:
@@ -106,24 +102,21 @@ class _Block:
             with suppress(RuntimeError):  # a device that has failed has no work left
                 meter.synchronise()
         self._seconds += perf_counter() - self._start_s
-        with self._keeping_errors():
-            if self._burst:
-                self._burst.stop()
+        self._metering(Burst.stop)
 
     def finish(self) -> None:
-        with self._keeping_errors():
-            if self._burst and not self._error:
-                self._stretches_j.append(self._burst.finish())
+        if not self._error:
+            self._metering(lambda burst: self._stretches_j.append(burst.finish()))
 
     def close(self) -> None:
         _open.blocks.remove(self)
         self._meters.close()
 
-    @contextmanager
-    def _keeping_errors(self) -> Iterator[None]:
+    def _metering(self, step: Callable[[Burst], None]) -> None:
         """A sensor that dies must not interrupt the user's work, so it is reported at the end."""
         try:
-            yield
+            if self._burst:
+                step(self._burst)
         except EnergyError as error:
             self._error = self._error or error
 

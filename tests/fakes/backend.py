@@ -6,6 +6,7 @@ FAKE_BACKEND holds JSON that changes its behaviour; see `_behaviour`.
 import json
 import math
 import os
+import signal
 from dataclasses import replace
 from time import perf_counter, sleep
 
@@ -31,6 +32,20 @@ def _draw(watts):
 
 def _behaviour(name, default=None):
     return json.loads(os.environ.get("FAKE_BACKEND", "{}")).get(name, default)
+
+
+def _signalling(visit):
+    """With `signal_at` [batch, name], the process signals itself once that window has opened."""
+    batch, name = _behaviour("signal_at", (None, None))
+    unsent = [name] if visit.batch == batch else []
+
+    def edge():
+        time_s = visit.edge()
+        if unsent:
+            os.kill(os.getpid(), signal.Signals[unsent.pop()])
+        return time_s
+
+    return replace(visit, edge=edge)
 
 
 class FakeEngine:
@@ -63,7 +78,7 @@ class FakeEngine:
 
         _draw(true_watts(visit.batch))
         try:
-            return steady_window(visit, run, 10, visit.batch)
+            return steady_window(_signalling(visit), run, 10, visit.batch)
         finally:
             _draw(_behaviour("warm_idle_w", IDLE_W))
 

@@ -26,7 +26,7 @@ def until(condition, limit_s=180):
     deadline_s = time() + limit_s
     while not (found := condition()):
         assert time() < deadline_s
-        sleep(0.05)
+        sleep(0.02)
     return found
 
 
@@ -41,6 +41,10 @@ class StudyEngine(FakeEngine):
     def __init__(self, settings):
         if settings.prompt_tokens > 4096:
             raise UsageError("--prompt-tokens is past the model's context.", "Lower it.")
+        if settings.model == "no-program":
+            raise EnergyError("Its program is not installed.")
+        if settings.model == "crashing":
+            os.kill(os.getpid(), signal.SIGKILL)
         super().__init__(settings)
         self.settings, self.windows = settings, 0
 

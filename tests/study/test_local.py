@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -11,7 +13,13 @@ import pytest
 import energy
 from energy.store import place
 from energy.store.folder import read_manifest, read_windows
+from energy.study.file import read_study
+from energy.study.folder import StudyFolder
+from energy.study.plan import plan_runs
+from energy.study.preflight import check_with_engines
+from energy.study.run import measure_study
 from energy.sweep.job import run_job
+from energy.sweep.observer import Observer
 from fakes.backend import true_watts
 from fakes.study_backend import HOLD, events, until
 
@@ -22,8 +30,8 @@ def _logged(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def quick(monkeypatch):
-    """No new processes."""
+def quick(monkeypatch, simulated_time):
+    """No new processes, and no waiting."""
     monkeypatch.setattr("energy.study.folder.run_job", lambda job, seen, **_: run_job(job, seen))
     monkeypatch.setattr("energy.study.run.check_with_engines", lambda *_: None)
 
@@ -36,9 +44,18 @@ def folders():
     return {path.parent.name for path in Path("out").glob("*/run.json")}
 
 
-def start():
+def start_held(monkeypatch, study):
+    """A study in a new process, once its one run is held in its second window."""
+    with monkeypatch.context() as patch:  # a start that measures nothing saves the next its checks
+        patch.setattr(StudyFolder, "measure", lambda *_: None)
+        energy.run_study(study('model = "held"'), "out")
+    HOLD.touch()
     command = [sys.executable, "-m", "energy", "study", "study.toml", "--out", "out"]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+    until(lambda: len(events("log")) == 3)
+    return process
 
 
 def test_a_second_start_measures_nothing_and_gives_the_same_table(quick, study):
@@ -135,6 +152,14 @@ def test_folders_copied_without_the_ledger_are_held_to_their_own_settings(quick,
     assert len(loaded()) == 1
 
 
+def test_the_ledger_keeps_the_form_that_earlier_releases_wrote(quick, study):
+    energy.run_study(study('model = "org/a"\nseed = 3'), "out")
+    marks = {"backend": "fake-study", "model": "1a9824c3c2fda48b", "batch": "1,2", "seed": "3"}
+    marks |= {"window": "0.005", "repeats": "1", "max_time": "1", "warm_up": "0"}
+    ledger = json.loads(Path("out/.study/ledger.json").read_text())
+    assert ledger == {"runs": {"base": {"replicate": 1, "marks": marks}}, "arrays": {}}
+
+
 def test_a_run_that_the_file_has_lost_is_kept_and_named(quick, study, caplog):
     energy.run_study(study('[grid]\nmodel = ["a", "b"]'), "out")
     assert set(energy.run_study(study('model = "b"'), "out")["run_id"]) == {"b"}
@@ -175,22 +200,26 @@ def test_what_an_engine_refuses_stops_the_study_before_its_first_run(cli, study)
     assert loaded() == []
 
 
+def test_a_missing_program_is_only_a_warning_and_a_crash_is_left_to_its_run(study, caplog):
+    runs = plan_runs(read_study(study('[grid]\nmodel = ["no-program", "crashing"]')))
+    check_with_engines(sorted(runs, key=lambda run: run.position), False, Observer())
+    assert caplog.messages == ["A run is likely to fail. Its program is not installed."]
+
+
 @pytest.mark.slow
-def test_each_run_has_its_own_process_and_an_ordinary_folder(cli_process, study, real_pages):
-    done = cli_process("study", study('[grid]\nmodel = ["a", "killed", "b"]'), "--out", "out")
+def test_each_run_has_its_own_process_and_an_ordinary_folder(cli, study, real_pages):
+    done = cli("study", study('[grid]\nmodel = ["killed", "a"]'), "--out", "out")
     assert done.returncode == 1 and "killed failed: The run's process was killed" in done.stderr
-    assert len({event["pid"] for event in events("log")}) == 3
-    assert folders() == {"a", "b"} and "<img" in Path("out/a/report.html").read_text("utf-8")
-    assert cli_process("report", "out", "--run", "a").returncode == 0
+    assert loaded() == ["killed", "a"] and "Traceback" not in done.stderr
+    assert len({os.getpid(), *(event["pid"] for event in events("log"))}) == 3
+    assert folders() == {"a"} and "<img" in Path("out/a/report.html").read_text("utf-8")
+    assert cli("report", "out", "--run", "a").returncode == 0
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_study_leaves_no_process_and_continues(quick, cli, study, sent):
-    study('model = "held"')
-    HOLD.touch()
-    with start() as process:
-        until(lambda: len(events("log")) == 3)
+def test_a_stopped_study_leaves_no_process_and_continues(quick, cli, study, monkeypatch, sent):
+    with start_held(monkeypatch, study) as process:
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(sent)
         stderr = process.communicate(timeout=120)[1]
@@ -216,20 +245,24 @@ def test_sigterm_while_planning_is_an_interrupt(monkeypatch, study):
 
 
 @pytest.mark.slow
-def test_a_new_start_waits_for_the_run_of_a_killed_one(study):
-    study('model = "held"')
-    HOLD.touch()
-    with start() as first:
-        until(lambda: len(events("log")) == 3)
+def test_a_new_start_waits_for_the_run_of_a_killed_one(quick, study, monkeypatch):
+    with start_held(monkeypatch, study) as first:
         (orphan,) = psutil.Process(first.pid).children()
         orphan.suspend()
         first.kill()
     HOLD.unlink()
-    with start() as second:
-        try:
-            assert any("Waiting for the last start's run" in line for line in second.stderr)
-            assert len(loaded()) == 1
-        finally:
+    loads_while_waiting = []
+
+    class Waiting(Observer):
+        def doing(self, activity, done=0, total=None):
+            if activity.startswith("Waiting for the last start's run"):
+                loads_while_waiting.append(loaded())
+                orphan.resume()
+
+    try:
+        outcome = measure_study(Path("study.toml"), Path("out"), False, Waiting())
+    finally:
+        with suppress(psutil.NoSuchProcess):
             orphan.resume()
-        second.communicate(timeout=120)
-    assert second.returncode == 0 and list(energy.load("out")["repeats"]) == [1, 1]
+    assert loads_while_waiting == [["held"]] and outcome.failures == {}
+    assert list(energy.load("out")["repeats"]) == [1, 1]

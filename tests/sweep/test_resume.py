@@ -1,12 +1,13 @@
 import errno
 import json
-import random
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import energy
@@ -17,6 +18,9 @@ from energy.store.folder import read_windows
 from energy.sweep.job import Job, run_job
 from energy.sweep.observer import Observer
 from fakes.backend import true_watts
+from fakes.study_backend import until
+
+pytestmark = pytest.mark.usefixtures("simulated_time")
 
 SWEEP = ["--backend", "fake", "--batch", "1..3", "--repeats", "2"]
 WHOLE = [(1, 1), (1, 2), (1, 3), (2, 3), (2, 2), (2, 1)]
@@ -45,13 +49,6 @@ def begun(cli, monkeypatch):
 def start(*options):
     command = [sys.executable, "-m", "energy", "run", *SWEEP, *options]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def test_a_lost_gpu_keeps_its_windows_and_resumes(cli, begun):
@@ -101,9 +98,9 @@ def test_another_card_of_the_same_model_is_flagged(begun, monkeypatch):
     assert energy.run(resume="r")["flags"].str.contains("other_card").all()
 
 
-def test_a_folder_that_another_run_is_writing_is_refused(cli_process, begun):
+def test_a_folder_that_another_run_is_writing_is_refused(cli, begun):
     with place.locked(Path("r")):
-        done = cli_process("run", "--resume", "r")
+        done = cli("run", "--resume", "r")
     assert done.returncode == 1 and "Another run is writing" in done.stderr
 
 
@@ -127,7 +124,7 @@ def test_a_path_that_was_withheld_is_asked_for_again(cli, monkeypatch, tmp_path)
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
 def test_an_interrupt_prints_what_there_is(sent):
-    process = start("--window", "0.5", "--out", "r")
+    process = start("--repeats", "1000", "--out", "r")
     until(work)
     process.send_signal(sent)
     stdout, stderr = process.communicate(timeout=120)
@@ -136,31 +133,50 @@ def test_an_interrupt_prints_what_there_is(sent):
 
 
 @pytest.mark.slow
-def test_a_window_in_which_the_process_was_stopped_is_flagged():
-    process = start("--window", "1", "--batch", "1", "--repeats", "1", "--out", "r")
-    while "Round 1" not in process.stderr.readline():
-        assert process.poll() is None
-    time.sleep(0.6)
-    process.send_signal(signal.SIGSTOP)
+def test_a_window_in_which_the_process_was_stopped_is_flagged(monkeypatch):
+    monkeypatch.setenv("FAKE_BACKEND", '{"signal_at": [2, "SIGSTOP"]}')
+    process = start("--repeats", "1", "--out", "r")
+    until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
     time.sleep(recorder.STALL_S + 0.2)
     process.send_signal(signal.SIGCONT)
     process.communicate(timeout=120)
-    assert "gap" in energy.load("r")["flags"][0]
+    assert "gap" in energy.load("r")["flags"][1]
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
-)
-def test_killed_at_a_random_moment_it_resumes_with_no_window_lost_or_doubled(cli, seed):
-    process = start("--resume", "r")
-    until(Path("r").exists)
-    time.sleep(random.Random(seed).uniform(0, 0.45))
-    process.kill()
-    process.communicate()
+def test_killed_inside_a_window_it_resumes_with_no_window_lost_or_doubled(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("FAKE_BACKEND", '{"signal_at": [3, "SIGKILL"]}')
+        process = start("--resume", "r")
+    process.communicate(timeout=120)
     kept = work()
+    assert process.returncode == -signal.SIGKILL and len(kept) == 2
     assert cli("run", *SWEEP, "--resume", "r").returncode == 0
-    assert work()[: len(kept)] == kept
+    assert work()[:2] == kept
     assert_whole()
+
+
+def test_killed_at_any_write_it_resumes_with_no_window_lost_or_doubled(monkeypatch):
+    """A kill leaves what a copy of the folder has at that moment, since nothing is buffered."""
+    sync, copies = writer.os.fsync, {}
+
+    def copy_and_sync(descriptor):
+        moment = len(read_windows(Path("r"))), *sorted(path.name for path in Path("r").iterdir())
+        # Up to the first working window, between the rounds, and from the last working one on.
+        if moment[0] in (0, 1, 4, 7, 8) and moment not in copies:
+            copies[moment] = shutil.copytree("r", f"killed-{len(copies)}")
+        sync(descriptor)
+
+    options = {"batch": "1..3", "repeats": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr(writer.os, "fsync", copy_and_sync)
+        energy.run("fake", out="r", **options)
+    first, *_, last = copies
+    assert "run.json" not in first and {"results.csv", ".run.json.new"} <= set(last)
+    for folder in copies.values():
+        kept = work(folder)
+        energy.run("fake", resume=folder, **options)
+        assert work(folder)[: len(kept)] == kept
+        assert_whole(folder)
 
 
 def test_repeats_adds_rounds_to_a_finished_run(cli):
@@ -198,7 +214,7 @@ from pathlib import Path
 from energy.sweep.job import Job, run_job
 from energy.sweep.observer import Observer
 import energy, sys
-options = {"backend": "fake", "window": 0.3, "repeats": 50}
+options = {"backend": "fake", "repeats": 1000}
 if sys.argv[1] == "here":
     energy.run(out="r", **options)
 run_job(Job(options, Path("r")), Observer(), own_process=True)

@@ -17,6 +17,8 @@ from energy.store.derive import window_spans
 from energy.sweep import plan
 from fakes.backend import IDLE_W, true_watts
 
+pytestmark = pytest.mark.usefixtures("simulated_time")
+
 
 def manifest(folder):
     return json.loads(Path(folder, "run.json").read_text())
@@ -70,8 +72,8 @@ def test_standard_output_holds_only_the_data(cli, form):
         assert ran.stdout == Path("r/results.csv").read_text()
 
 
-def test_the_command_leaves_a_page_with_plots(cli_process, real_pages):
-    done = cli_process("run", "--backend", "fake", "--batch", "1,2", "--repeats", 1, "--out", "r")
+def test_the_command_leaves_a_page_with_plots(cli, real_pages):
+    done = cli("run", "--backend", "fake", "--batch", "1,2", "--repeats", 1, "--out", "r")
     assert done.returncode == 0 and "<img" in Path("r/report.html").read_text(encoding="utf-8")
 
 
@@ -102,9 +104,10 @@ def test_auto_doubles_until_memory_ends(monkeypatch):
 
 
 def test_auto_stops_when_nothing_improves():
-    results = energy.run("fake", batch="auto", repeats=1, window=0.1, out="r")
+    results = energy.run("fake", batch="auto", repeats=1, out="r")
     assert manifest("r")["limit"]["cause"] == "flat"
-    assert 64 <= results["batch"].max() == manifest("r")["limit"]["batch"] <= 1024
+    # Speed stops rising at 16, and energy is least there, so 32 and 64 are the flat sizes.
+    assert results["batch"].max() == manifest("r")["limit"]["batch"] == 64
 
 
 @pytest.mark.parametrize(
@@ -140,14 +143,10 @@ def test_the_meters_flags_reach_the_rows(monkeypatch):
 
 @pytest.mark.parametrize("through", ["command", "python"])
 @pytest.mark.slow
-def test_a_failed_capture_restarts_the_whole_sweep_in_a_new_process(
-    cli_process, monkeypatch, through
-):
+def test_a_failed_capture_restarts_the_whole_sweep_in_a_new_process(cli, monkeypatch, through):
     monkeypatch.setenv("FAKE_BACKEND", '{"capture_fails_at": 2}')
     if through == "command":
-        done = cli_process(
-            "run", "--backend", "fake", "--batch", "1,2", "--repeats", 1, "--out", "r"
-        )
+        done = cli("run", "--backend", "fake", "--batch", "1,2", "--repeats", 1, "--out", "r")
         assert done.returncode == 0 and "plain path" in done.stderr
     else:
         energy.run("fake", batch=[1, 2], repeats=1, out="r")

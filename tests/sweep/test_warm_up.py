@@ -21,6 +21,8 @@ from energy.sweep.choice import resolve
 from energy.sweep.duration import estimate
 from fakes.backend import IDLE_W, FakeEngine, true_watts
 
+pytestmark = pytest.mark.usefixtures("simulated_time")
+
 
 @pytest.fixture
 def visits(monkeypatch):

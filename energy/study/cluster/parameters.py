@@ -15,7 +15,7 @@ _ABOVE_ZERO = ("time", "array_parallelism", "mem_gb")
 
 def parse_parameters(table: Entry) -> dict[str, Any]:
     """Arguments for `SlurmExecutor.update_parameters`. A `false` stays, to undo a default."""
-    names = [*_types(), *_ALIASES]
+    names = [*_adapters(), *_ALIASES]
     parameters = {}
     for key, entry in table.table([*names, *(f"slurm_{name}" for name in names)]).items():
         name = _ALIASES.get(key.removeprefix("slurm_"), key.removeprefix("slurm_"))
@@ -31,7 +31,7 @@ def parse_parameters(table: Entry) -> dict[str, Any]:
 def _check(name: str, entry: Entry) -> None:
     cause = f"{entry.keys[-1]} cannot be {entry.value!r}."
     try:
-        value = _adapter(name).validate_python(entry.value, strict=True)
+        value = _adapters()[name].validate_python(entry.value, strict=True)
     except ValidationError as error:
         remedy = "Give whole minutes" if name == "time" else error.errors()[0]["msg"]
         raise entry.refusal(cause, f"{remedy}.") from None
@@ -42,15 +42,9 @@ def _check(name: str, entry: Entry) -> None:
 
 
 @cache
-def _adapter(name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_types()[name])
-
-
-@cache
-def _types() -> dict[str, Any]:
+def _adapters() -> dict[str, TypeAdapter[Any]]:
     from submitit.slurm.slurm import _make_sbatch_string  # Windows has no submitit
 
     hints = get_type_hints(_make_sbatch_string) | {"mem_gb": float, "srun_args": list[str]}
-    return {
-        n: hints[n] for n in sorted(hints.keys() - {"command", "folder", "map_count", "return"})
-    }
+    names = sorted(hints.keys() - {"command", "folder", "map_count", "return"})
+    return {name: TypeAdapter(hints[name]) for name in names}
