@@ -102,7 +102,9 @@ class Settings:
     tolerance: Annotated[
         Positive, Option("PCT", "Wanted half-width of the intervals. Default: 2.")
     ] = 2.0
-    max_time: Annotated[Positive, Option("S", "Add no round that would end later.")] = 300.0
+    max_time: Annotated[Positive, Option("S", "Stop adding rounds after this many seconds.")] = (
+        300.0
+    )
     seed: Annotated[Seed, Option("N", "For prompts, random weights and arrivals.")] = 0
     label: Annotated[Text | None, Option("TEXT", "Your own name for the run.")] = None
     url: Annotated[
