@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from energy.api import run
     from energy.metering.measure import measure
     from energy.sources.load import load
-    from energy.study.run import run_study
+    from energy.study.runner import run_study
 
 __all__ = ["EnergyError", "__version__", "load", "measure", "run", "run_study"]
 
@@ -19,7 +19,7 @@ _HOMES = {
     "load": "sources.load",
     "measure": "metering.measure",
     "run": "api",
-    "run_study": "study.run",
+    "run_study": "study.runner",
 }
 
 

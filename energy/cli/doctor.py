@@ -14,7 +14,7 @@ from energy.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from energy.metering.diagnosis import Finding
+    from energy.metering.diagnosis import Diagnosis
 
 
 def doctor(
@@ -55,7 +55,7 @@ def doctor(
         print_flags(flag for finding in meters for flag in finding.flags)
 
 
-def _print_group(title: str, findings: list["Finding"]) -> None:
+def _print_group(title: str, findings: list["Diagnosis"]) -> None:
     from energy.cli.lines import print_labelled
 
     out.print(f"\n{title}", style="bold")
@@ -66,7 +66,7 @@ def _print_group(title: str, findings: list["Finding"]) -> None:
     )
 
 
-def _describe(finding: "Finding") -> str:
+def _describe(finding: "Diagnosis") -> str:
     from energy.words import figure
 
     parts = [finding.detail.rstrip("."), finding.remedy.rstrip(".")]

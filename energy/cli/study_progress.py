@@ -11,7 +11,7 @@ from rich.table import Column
 from energy.cli.results import show
 from energy.cli.terminal import Format, err, plain, say
 from energy.errors import EnergyError
-from energy.study.run import list_runs, measure_study
+from energy.study.runner import list_runs, measure_study
 from energy.study.summary import summarise_plan, summarise_study
 from energy.sweep.observer import Observer
 from energy.words import duration

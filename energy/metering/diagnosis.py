@@ -19,7 +19,7 @@ _PACKAGES = ("torch", "transformers", "nvidia-ml-py", "mlx", "mlx-lm", "numpy", 
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     name: str
     works: bool
     detail: str = ""  # the device, or the cause of the failure
@@ -39,27 +39,27 @@ def versions() -> Facts:
     return found
 
 
-def try_backends() -> list[Finding]:
+def try_backends() -> list[Diagnosis]:
     findings = {}
     for name in registered("backend"):
         try:
             backend = find_backend(name)
             if backend.name not in findings:  # not again under an alias
                 name = backend.name
-                findings[name] = Finding(name, True, backend.check())
+                findings[name] = Diagnosis(name, True, backend.check())
         except Exception as error:
             findings[name] = _failure(name, error)
     return list(findings.values())
 
 
-def try_engine(name: str) -> Finding:
+def try_engine(name: str) -> Diagnosis:
     try:
-        return Finding(name, True, find_engine(name).check())
+        return Diagnosis(name, True, find_engine(name).check())
     except Exception as error:
         return _failure(name, error)
 
 
-def try_meter(name: str, settings: Settings) -> Finding:
+def try_meter(name: str, settings: Settings) -> Diagnosis:
     try:
         with recording(Target("any", interactive=False), settings) as recorder:
             start_s = perf_counter()
@@ -78,7 +78,7 @@ def try_meter(name: str, settings: Settings) -> Finding:
         flags |= {"frozen"}
     if sensor.dropped:
         flags |= {"dropped_readings"}
-    return Finding(
+    return Diagnosis(
         name,
         not all(math.isnan(p.watts) for p in power.values()),
         sensor.note or str(sensor.columns.get("device", "")),
@@ -90,7 +90,7 @@ def try_meter(name: str, settings: Settings) -> Finding:
     )
 
 
-def _failure(name: str, error: Exception) -> Finding:
+def _failure(name: str, error: Exception) -> Diagnosis:
     if isinstance(error, EnergyError):
-        return Finding(name, False, error.cause, error.remedy)
-    return Finding(name, False, f"{type(error).__name__}: {first_line(error)}.", "Report this.")
+        return Diagnosis(name, False, error.cause, error.remedy)
+    return Diagnosis(name, False, f"{type(error).__name__}: {first_line(error)}.", "Report this.")

@@ -34,7 +34,7 @@ def recording(
             meters = [start(name) for name in settings.meter if name != "none"]
         else:
             names = _chosen_by_options(settings) or backend.meters
-            meters = _those_that_work(start, names, backend.fallback_meter, say)
+            meters = _working_meters(start, names, backend.fallback_meter, say)
         yield stack.enter_context(Recorder(meters))
 
 
@@ -59,7 +59,7 @@ def _chosen_by_options(settings: Settings) -> list[str]:
     return [name for name, option in options.items() if option and getattr(settings, option)]
 
 
-def _those_that_work(
+def _working_meters(
     start: Callable[[str], Meter],
     names: Sequence[str],
     fallback: str | None,

@@ -14,7 +14,7 @@ from energy.errors import EnergyError, UsageError
 from energy.settings import Settings, private
 from energy.settings.options import OPTIONS, as_text, option_name, parse_option
 from energy.study.cluster.parameters import parse_parameters
-from energy.study.document import Entry, read_document
+from energy.study.toml_entry import TomlEntry, read_toml
 
 MOST_RUNS = 10_000
 ENGINE_OPTION = "engine_option"
@@ -27,7 +27,7 @@ class Choice:
 
     option: str
     value: Any
-    entry: Entry
+    entry: TomlEntry
 
     @property
     def is_unset(self) -> bool:
@@ -67,7 +67,7 @@ class Combination:
             given[ENGINE_OPTION] = parse_option(ENGINE_OPTION, pairs)
         return given
 
-    def placed(self, error: EnergyError) -> EnergyError:
+    def located(self, error: EnergyError) -> EnergyError:
         """The error of this combination, at the key that it speaks of."""
         choices = self.choices.values()
         blamed = [c for c in choices if re.search(rf"{option_name(c.option)}\b", error.cause)]
@@ -86,7 +86,7 @@ class StudyFile:
 
 
 def read_study(path: Path) -> StudyFile:
-    root = read_document(path)
+    root = read_toml(path)
     tables = _tables(root)
     study = tables["study"].table(("replicates", "seed"))
     replicates = _whole_number(study["replicates"], 1) if "replicates" in study else 1
@@ -119,7 +119,7 @@ def read_study(path: Path) -> StudyFile:
     return StudyFile(combinations, replicates, seed)
 
 
-def _tables(root: Entry) -> dict[str, Entry]:
+def _tables(root: TomlEntry) -> dict[str, TomlEntry]:
     for name, entry in root.table().items():
         if name in OPTIONS:
             raise entry.refusal(f"{name} is in no table.", "Put it under [run] or [grid].")
@@ -131,7 +131,7 @@ def _tables(root: Entry) -> dict[str, Entry]:
     return dict.fromkeys(_TABLES, replace(root, value={})) | tables
 
 
-def _axes(grid: Entry) -> Iterator[tuple[str, str | None, Entry]]:
+def _axes(grid: TomlEntry) -> Iterator[tuple[str, str | None, TomlEntry]]:
     """Each option's list of values; for `engine_option.KEY = [...]`, with that key."""
     for name, entry in grid.table(OPTIONS).items():
         nested = name == ENGINE_OPTION and isinstance(entry.value, dict)
@@ -145,18 +145,20 @@ def _axes(grid: Entry) -> Iterator[tuple[str, str | None, Entry]]:
             yield name, key, axis
 
 
-def _choices(entries: Mapping[str, Entry]) -> Choices:
+def _choices(entries: Mapping[str, TomlEntry]) -> Choices:
     found = (_choice(name, entry) for name, entry in entries.items())
     return {key: choice for choices in found for key, choice in choices.items()}
 
 
-def _choice(name: str, entry: Entry, engine_key: str | None = None) -> Choices:
+def _choice(name: str, entry: TomlEntry, engine_key: str | None = None) -> Choices:
     value = entry.value if engine_key is None else {engine_key: entry.value}
     if value is False:
         return {} if name == ENGINE_OPTION else {name: Choice(name, None, entry)}
-    with entry.blamed():
+    with entry.locating_errors():
         _check_shape(name, value)
-        parsed = parse_option(name, _beside(entry, value) if OPTIONS[name].path else value)
+        parsed = parse_option(
+            name, _relative_to_file(entry, value) if OPTIONS[name].path else value
+        )
     if name == ENGINE_OPTION:
         return {f"{name}.{pair.split('=')[0]}": Choice(name, pair, entry) for pair in parsed}
     return {name: Choice(name, parsed, entry)}
@@ -173,7 +175,7 @@ def _check_shape(name: str, value: object) -> None:
         raise UsageError(f"{name} cannot hold a table or a list of lists.", OPTIONS[name].help)
 
 
-def _beside(entry: Entry, value: Any) -> Any:
+def _relative_to_file(entry: TomlEntry, value: Any) -> Any:
     """A relative path starts from the study file's folder."""
     with suppress(OSError, RuntimeError, TypeError):  # then it is no path
         path = entry.path.absolute().parent / Path(value).expanduser()
@@ -181,12 +183,12 @@ def _beside(entry: Entry, value: Any) -> Any:
     return value
 
 
-def _whole_number(entry: Entry, least: int) -> int:
+def _whole_number(entry: TomlEntry, least: int) -> int:
     if not re.fullmatch("[0-9]{1,30}", str(entry.value)) or int(entry.value) < least:
         raise entry.refusal(f"It cannot be {entry.value!r}.", f"Give a whole number from {least}.")
     return int(entry.value)
 
 
-def _slurm(entry: Entry) -> dict[str, Any]:
+def _slurm(entry: TomlEntry) -> dict[str, Any]:
     """Windows has no submitit, but may run a cluster's file by itself."""
     return parse_parameters(entry) if entry.value != {} and sys.platform != "win32" else {}

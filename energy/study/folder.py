@@ -88,14 +88,14 @@ class StudyFolder:
         except EnergyError as error:
             raise type(error)(f"{run.name}: {error.cause}", error.remedy) from None
 
-    def estimate(self, run: Run) -> duration.Estimate:
+    def estimate(self, run: Run) -> duration.TimeLeft:
         """For what an unfinished run lacks."""
         folder, begun = self.path / run.name, self.is_begun(run.name)
         windows = counted(read_manifest(folder), read_windows(folder)) if begun else []
         work = [window for window in windows if window["kind"] == "work"]
         lead_in_s = _LAG_S + duration.SETTLE_S
         left = duration.estimate(run.settings, work, lead_in_s, run.settings.window)
-        return duration.Estimate(left.windows, _START_S + left.least_s, _START_S + left.most_s)
+        return duration.TimeLeft(left.windows, _START_S + left.least_s, _START_S + left.most_s)
 
     def measure(
         self, name: str, given: Mapping[str, Any], observer: Observer, keep_open: Sequence[int] = ()

@@ -13,10 +13,10 @@ from energy.study.folder import LedgerRow, StudyFolder
 from energy.study.plan import Run, with_digest, with_seed
 from energy.sweep.job import Job
 
-_ELSEWHERE = "Put the setting back, or give another --out."
+_REMEDY = "Put the setting back, or give another --out."
 
 
-def in_their_folders(runs: Sequence[Run], out: StudyFolder, queued: Collection[str]) -> list[Run]:
+def match_folders(runs: Sequence[Run], out: StudyFolder, queued: Collection[str]) -> list[Run]:
     """Each run under the name that it was begun with. Refuses a folder whose settings changed."""
     begun = {n: row for n, row in out.ledger.runs.items() if n in queued or out.is_begun(n)}
     names = _matches(runs, begun)
@@ -34,12 +34,12 @@ def in_their_folders(runs: Sequence[Run], out: StudyFolder, queued: Collection[s
         elif run.name in begun:
             raise _refusal(out.path / run.name, begun[run.name], run)
         elif out.is_begun(run.name):
-            _check_adopted(out.path / run.name, _with_its_seed(run, out))
-        settled.append(_with_its_seed(run, out))
+            _check_unlisted(out.path / run.name, _with_stored_seed(run, out))
+        settled.append(_with_stored_seed(run, out))
     return settled
 
 
-def _with_its_seed(run: Run, out: StudyFolder) -> Run:
+def _with_stored_seed(run: Run, out: StudyFolder) -> Run:
     """A replicate that is begun keeps the seed that it was given then."""
     if run.replicate == 1 or not out.is_begun(run.name):
         return run
@@ -66,10 +66,10 @@ def _matches(runs: Sequence[Run], begun: Mapping[str, LedgerRow]) -> dict[int, s
 def _refusal(folder: Path, row: LedgerRow, run: Run) -> UsageError:
     private = {name for name, option in OPTIONS.items() if option.stored_as}
     changes = describe_changes(row.marks, run.marks, digested=private) or "more replicates"
-    return UsageError(f"{folder} was begun with {changes}.", _ELSEWHERE)
+    return UsageError(f"{folder} was begun with {changes}.", _REMEDY)
 
 
-def _check_adopted(folder: Path, run: Run) -> None:
+def _check_unlisted(folder: Path, run: Run) -> None:
     """A folder that the ledger lacks, as one that was copied in, is held to its own run.json."""
     options = {name: getattr(run.settings, name) for name in OPTIONS}
     if not run.settings.meter:  # the folder names those that started
@@ -77,4 +77,4 @@ def _check_adopted(folder: Path, run: Run) -> None:
     try:
         Job(options, folder, resumes=True).session()
     except UsageError as error:
-        raise UsageError(f"{folder}: {error.cause}", _ELSEWHERE) from None
+        raise UsageError(f"{folder}: {error.cause}", _REMEDY) from None

@@ -19,9 +19,9 @@ from energy.study.file import ENGINE_OPTION, Combination, StudyFile
 from energy.sweep.choice import resolve
 
 _LONGEST_NAME = 120
-_DECIDE_THE_BACKEND = ("backend", "url", "engine", "engine_path", "device", "model")
+_BACKEND_OPTIONS = ("backend", "url", "engine", "engine_path", "device", "model")
 _LOADS = {"batch", "rate"}  # the options that exclude each other
-_SPEAK_FOR_THEMSELVES = ("label", "backend", "engine", "model", "dtype", "workload", "precision")
+_NAMED_BY_VALUE_ALONE = ("label", "backend", "engine", "model", "dtype", "workload", "precision")
 
 
 @dataclass(frozen=True)
@@ -83,14 +83,14 @@ def _resolved(position: int, combination: Combination, detected: dict[object, st
     try:
         given = combination.given()
         parse_options({n: combination.choices[n].entry.value for n in given.keys() & _LOADS})
-        clues = tuple(map(given.get, _DECIDE_THE_BACKEND))
+        clues = tuple(map(given.get, _BACKEND_OPTIONS))
         backend, settings = resolve(
             given | {"backend": detected[clues]} if clues in detected else given
         )
         detected[clues] = backend.name
         marks = _marks(settings, combination)
     except EnergyError as error:
-        raise combination.placed(error) from None
+        raise combination.located(error) from None
     given["backend"] = backend.name
     return Run("", position, 1, combination, given, backend, settings, marks)
 
@@ -135,7 +135,7 @@ def _name(run: Run, varying: set[str], with_owner: bool) -> str:
         text = choice.public.replace(private.WITHHELD, "")
         if key == "model" and not with_owner:
             text = text.split("/")[-1]
-        bare = key in _SPEAK_FOR_THEMSELVES and not choice.is_unset
+        bare = key in _NAMED_BY_VALUE_ALONE and not choice.is_unset
         words.append(_slug(text if bare else f"{key.removeprefix(ENGINE_OPTION)} {text}"))
     name = "_".join(filter(None, words)) or _slug(run.settings.label or "") or "base"
     return name[:_LONGEST_NAME].rstrip("-_.")

@@ -17,15 +17,15 @@ def check_with_engines(runs: Sequence[Run], slurm: bool, observer: Observer) -> 
     if not distinct:
         return
     observer.doing("Checking the combinations with their engines")
-    of_the_node = {"device"} if slurm else set()
-    options = [{k: run.given[k] for k in run.given.keys() - of_the_node} for run in distinct]
+    node_only = {"device"} if slurm else set()
+    options = [{k: run.given[k] for k in run.given.keys() - node_only} for run in distinct]
     try:  # in a process of its own, because an engine may hold its device until the process ends
         refused = call_in_child(partial(_first_refusal, warn=not slurm), options, observer)
     except EnergyError:  # that process died: the run itself will meet the cause, and record it
         return
     if refused:
         index, error = refused
-        raise distinct[index].combination.placed(error)
+        raise distinct[index].combination.located(error)
 
 
 def _first_refusal(

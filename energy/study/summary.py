@@ -11,7 +11,7 @@ from energy.findings.limits import best_row
 from energy.flags import join_flags
 from energy.report.text.grids import NOTES, Columns, Grid, Summary, grid, with_interval
 from energy.results.sweeps import Row, coverage, flags_of, measured, rows_of
-from energy.study.run import Outcome
+from energy.study.runner import Outcome
 from energy.words import count, energy_unit, figure, item, listed, time_span
 
 

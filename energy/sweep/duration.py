@@ -16,7 +16,7 @@ IDLE_S = 2.0
 USUAL_CLIMB = 128  # where `--batch auto` is taken to end
 
 
-class Estimate(NamedTuple):
+class TimeLeft(NamedTuple):
     windows: int
     least_s: float
     most_s: float  # with all of the warm-up, slow large batches, and the rounds that noise adds
@@ -36,7 +36,7 @@ def estimate(
     pace: Pace | None = None,
     largest: float = math.inf,
     sparsity: float = 1.0,
-) -> Estimate:
+) -> TimeLeft:
     """For the windows that `done` lacks. Without a pace, prefill and long segments are left out.
 
     `sparsity` is the model's parameters ÷ those that a token uses.
@@ -58,7 +58,7 @@ def estimate(
     warm_up_s = warm_up_limit_s(settings)
     least_s = idle_s + rounds_s(False) + min(warm_up_s, least_warm_up_s(window_s))
     added_s = 0 if settings.repeats else settings.max_time - len(done) * (lead_in_s + window_s)
-    return Estimate(len(left), least_s, max(idle_s + rounds_s(True), added_s) + warm_up_s)
+    return TimeLeft(len(left), least_s, max(idle_s + rounds_s(True), added_s) + warm_up_s)
 
 
 class _Work:

@@ -80,7 +80,7 @@ def require_withheld(manifest: Manifest, given: Mapping[str, Any]) -> None:
         )
 
 
-def check_same_subject(
+def check_same_setup(
     manifest: Manifest, columns: Facts, description: Description, sensors: Sequence[Sensor]
 ) -> None:
     pairs = [(name, manifest.columns.get(name), columns.get(name)) for name in _SAME_COLUMNS]

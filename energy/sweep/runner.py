@@ -12,8 +12,8 @@ from energy.backend import Engine, Pace, Visit, meter_traits
 from energy.errors import TooLarge
 from energy.flags import join_flags
 from energy.machine import MachineWatch
+from energy.metering.device_state import state_columns, waits_for_host
 from energy.metering.recorder import Recorder
-from energy.metering.state import state_columns, waits_for_host
 from energy.power.checks import counted_j
 from energy.settings import Settings
 from energy.settings.batches import FIRST_SIZES

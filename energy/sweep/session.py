@@ -46,7 +46,7 @@ class Session:
             columns = _columns(settings, description, recorder)
             if self.manifest and self.folder:
                 folder, manifest = self.folder, self.manifest
-                resume.check_same_subject(manifest, columns, description, recorder.sensors())
+                resume.check_same_setup(manifest, columns, description, recorder.sensors())
                 if manifest.columns.get("engine") is None:  # a simpler path takes over
                     manifest.columns, manifest.facts = columns, manifest.facts | description.facts
                 manifest.settings["repeats"] = settings.repeats

@@ -11,7 +11,7 @@ from pytest import approx
 
 import energy
 from energy.backend import Pace
-from energy.metering.state import state_columns, waits_for_host
+from energy.metering.device_state import state_columns, waits_for_host
 from energy.power.sensor import DeviceState
 from energy.settings import Settings
 from energy.settings.options import parse_options

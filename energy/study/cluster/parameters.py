@@ -5,7 +5,7 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from energy.study.document import Entry
+from energy.study.toml_entry import TomlEntry
 
 # submitit's scheduler-neutral names, which its own examples use.
 _ALIASES = {"name": "job_name", "timeout_min": "time", "tasks_per_node": "ntasks_per_node"}
@@ -13,7 +13,7 @@ _ONE = ("nodes", "ntasks_per_node")
 _ABOVE_ZERO = ("time", "array_parallelism", "mem_gb")
 
 
-def parse_parameters(table: Entry) -> dict[str, Any]:
+def parse_parameters(table: TomlEntry) -> dict[str, Any]:
     """Arguments for `SlurmExecutor.update_parameters`. A `false` stays, to undo a default."""
     names = [*_adapters(), *_ALIASES]
     parameters = {}
@@ -28,7 +28,7 @@ def parse_parameters(table: Entry) -> dict[str, Any]:
     return parameters
 
 
-def _check(name: str, entry: Entry) -> None:
+def _check(name: str, entry: TomlEntry) -> None:
     cause = f"{entry.keys[-1]} cannot be {entry.value!r}."
     try:
         value = _adapters()[name].validate_python(entry.value, strict=True)

@@ -76,7 +76,7 @@ def follow(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> dict[st
             if not finished and not failure:
                 if name not in missed:
                     continue
-                out.record_failure(name, failure := _vanished(out, seen.get(name)))
+                out.record_failure(name, failure := _ended_early(out, seen.get(name)))
             observer.ended(name, failure)
             del waiting[name]
             if failure:
@@ -90,7 +90,7 @@ def follow(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> dict[st
         poll_s = min(1.1 * poll_s, _LONGEST_POLL_S)
 
 
-def _vanished(out: StudyFolder, task: Task | None) -> str:
+def _ended_early(out: StudyFolder, task: Task | None) -> str:
     log = out.slurm_logs / (f"{task.job_id}_0_log.out" if task else "")
     return (
         "Its job ended before the run did: it was cancelled, or ran out of time or memory. "

@@ -16,7 +16,7 @@ from energy.store.folder import read_manifest
 from energy.study.cluster.queue import in_queue, require_slurm
 from energy.study.file import read_study
 from energy.study.folder import LedgerRow, StudyFolder
-from energy.study.matching import in_their_folders
+from energy.study.matching import match_folders
 from energy.study.plan import Run, plan_runs
 from energy.study.preflight import check_with_engines
 from energy.sweep.job import sigterm_as_interrupt
@@ -56,7 +56,7 @@ def list_runs(path: Path, folder: Path, slurm: bool) -> pd.DataFrame:
     """The runs in their order, each with its state and what is left of it. Writes nothing."""
     runs, out = _planned(path, folder, slurm), StudyFolder(folder)
     queue, rows = in_queue(out.ledger), []
-    for run in in_their_folders(runs, out, queue):
+    for run in match_folders(runs, out, queue):
         states = {
             "queued": run.name in queue,
             "finished": out.is_finished(run),
@@ -82,14 +82,14 @@ def measure_study(path: Path, folder: Path, slurm: bool, observer: Observer) -> 
                 f"Slurm still holds {len(queue)} of this study's runs.",
                 "Add --slurm to follow them, or cancel them first.",
             )
-        runs = in_their_folders(runs, out, queue)
+        runs = match_folders(runs, out, queue)
         left = [run for run in runs if not out.is_finished(run)]
         rows = {run.name: LedgerRow(run.replicate, dict(run.marks)) for run in runs}
         unchecked = [run for run in left if out.ledger.runs.get(run.name) != rows[run.name]]
         for name in sorted({run.backend.name for run in left if run.detects_backend}):
             observer.say(f"Using the {name} backend.")
         check_with_engines(unchecked, slurm, observer)
-        _tell_of_dropped(out, runs, observer)
+        _warn_of_dropped_runs(out, runs, observer)
         out.ledger.runs |= rows
         if not slurm:
             out.ledger.arrays = {}
@@ -120,7 +120,7 @@ def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:
     return runs
 
 
-def _tell_of_dropped(out: StudyFolder, runs: Sequence[Run], observer: Observer) -> None:
+def _warn_of_dropped_runs(out: StudyFolder, runs: Sequence[Run], observer: Observer) -> None:
     if names := sorted(filter(out.is_begun, out.ledger.runs.keys() - {run.name for run in runs})):
         shown = listed(names[:5] + ([f"{len(names) - 5} more"] if len(names) > 5 else []))
         observer.say(

@@ -16,7 +16,7 @@ _EXAMPLE = "A study is a TOML file, like those in the project's examples/."
 
 
 @dataclass(frozen=True)
-class Entry:
+class TomlEntry:
     """A value, with the keys and list positions that lead to it."""
 
     value: Any
@@ -24,17 +24,17 @@ class Entry:
     text: str  # the whole file's
     keys: tuple[str | int, ...] = ()
 
-    def child(self, key: str | int) -> "Entry":
+    def child(self, key: str | int) -> "TomlEntry":
         return replace(self, value=self.value[key], keys=(*self.keys, key))
 
-    def items(self) -> list["Entry"]:
+    def items(self) -> list["TomlEntry"]:
         return [self.child(index) for index in range(len(self.value))]
 
-    def table(self, known: Iterable[str] | None = None) -> dict[str, "Entry"]:
+    def table(self, known: Iterable[str] | None = None) -> dict[str, "TomlEntry"]:
         """Its entries, by their keys in lower case and with underscores."""
         if not isinstance(self.value, dict):
             raise self.refusal("This must be a table of keys and values.", _EXAMPLE)
-        entries: dict[str, Entry] = {}
+        entries: dict[str, TomlEntry] = {}
         for key in self.value:
             name, entry = key.lower().replace("-", "_"), self.child(key)
             if name in entries:
@@ -54,7 +54,7 @@ class Entry:
         return UsageError(f"{self.place()}: {cause}", remedy)
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
@@ -89,14 +89,14 @@ class Entry:
         return None
 
 
-def read_document(path: Path) -> Entry:
+def read_toml(path: Path) -> TomlEntry:
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise UsageError(f"{path} is past the limit of {MOST_BYTES // 10**6} MB.", _EXAMPLE)
         text = data.decode("utf-8-sig")
-        return Entry(tomllib.loads(text), path, text)
+        return TomlEntry(tomllib.loads(text), path, text)
     except OSError as error:
         raise EnergyError(f"Cannot open {path}: {error.strerror}.", "Check the path.") from error
     except UnicodeError:

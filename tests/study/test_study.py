@@ -17,7 +17,7 @@ from energy.study.file import read_study
 from energy.study.folder import StudyFolder
 from energy.study.plan import plan_runs
 from energy.study.preflight import check_with_engines
-from energy.study.run import measure_study
+from energy.study.runner import measure_study
 from energy.sweep.job import run_job
 from energy.sweep.observer import Observer
 from fakes.backend import true_watts
@@ -33,7 +33,7 @@ def _logged(monkeypatch, tmp_path):
 def quick(monkeypatch, simulated_time):
     """No new processes, and no waiting."""
     monkeypatch.setattr("energy.study.folder.run_job", lambda job, seen, **_: run_job(job, seen))
-    monkeypatch.setattr("energy.study.run.check_with_engines", lambda *_: None)
+    monkeypatch.setattr("energy.study.runner.check_with_engines", lambda *_: None)
 
 
 def loaded():
@@ -238,7 +238,7 @@ def test_sigterm_while_planning_is_an_interrupt(monkeypatch, study):
         signal.raise_signal(signal.SIGTERM)
 
     study('model = "a"')
-    monkeypatch.setattr("energy.study.run.plan_runs", plan_runs)
+    monkeypatch.setattr("energy.study.runner.plan_runs", plan_runs)
     with pytest.raises(KeyboardInterrupt):
         energy.run_study("study.toml", "out")
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
