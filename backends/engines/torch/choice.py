@@ -43,12 +43,8 @@ def choose_path(name: str, settings: Settings, model: Model, length: int) -> Cod
     path = CodePath(name, graph=gpu and name != "plain")
     if name == "plain" or not workload.has_prompt:
         return path
-    if settings.resumed and settings.mode != name:
+    if settings.resumed:
         return CodePath.stored(settings.mode)
-    if name == "tuned" and not gpu:
-        path = replace(path, products=_untried_products(model.dtype))
-    if settings.resumed:  # a bare name is from before there were trials: its windows must match
-        return path
     path = replace(path, causal=not workload.decode_only)
     if name == "compiled":
         return path
@@ -56,7 +52,7 @@ def choose_path(name: str, settings: Settings, model: Model, length: int) -> Cod
         products = "tinygemm" if settings.quantize else ""
         return replace(path, products=products, flash=_has_flash(model, length))
     if model.dtype != torch.float32:
-        return path
+        return replace(path, products="onednn" if trial.works("onednn", model.dtype) else "")
     if not settings.quantize:
         products = trial.chosen_products(model, settings)
     elif settings.quantize == 4 and trial.works("native", torch.float32):
@@ -64,12 +60,6 @@ def choose_path(name: str, settings: Settings, model: Model, length: int) -> Cod
     else:
         products = f"int{settings.quantize}"
     return replace(path, products=products, planned=workload.generates)
-
-
-def _untried_products(dtype: torch.dtype) -> str:
-    if dtype == torch.float32 and torch.backends.mkl.is_available():
-        return "blocked"
-    return "onednn" if trial.works("onednn", dtype) else ""
 
 
 def _has_flash(model: Model, length: int) -> bool:

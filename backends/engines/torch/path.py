@@ -14,13 +14,11 @@ from .kernels import Linear, Norm, ShortNorm
 from .native import NativeInt4Linear, NativeLinear
 from .packed import ELSEWHERE, CpuInt4Linear, CpuInt8Linear, CudaInt4Linear
 
-_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _FLOAT32: dict[str, Callable[..., Linear]] = {
     "native": NativeLinear,
     "gather": GatheredLinear,
     "blocked48": partial(BlockedLinear, width=48),
     "blocked16": partial(BlockedLinear, width=16),
-    "blocked": partial(BlockedLinear, width=48 if _AVX512 else 16),  # in runs begun without a trial
 }
 _QUANTISED: dict[str, Callable[..., Linear]] = {
     "native4": NativeInt4Linear,

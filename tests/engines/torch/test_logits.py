@@ -11,7 +11,7 @@ from fakes import cuda_graph, gpu
 from fakes.torch_models import TUNED, as_saved, worst_error
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODES = [*(f"tuned+{name}+planned" for name in trial.CANDIDATES), "tuned+blocked", "tuned+graph"]
+MODES = [*(f"tuned+{name}+planned" for name in trial.CANDIDATES), "tuned+graph"]
 KINDS = [pytest.param(kind, marks=() if kind == "llama" else pytest.mark.slow) for kind in TUNED]
 
 
@@ -22,7 +22,7 @@ def path(request, monkeypatch):
         gpu.install(monkeypatch)
     if "native" in request.param and not shutil.which("gcc"):
         pytest.skip("needs gcc")
-    if "onednn" in request.param and not trial.works("onednn", torch.float32):
+    if "onednn" in request.param and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
     return {"mode": request.param, "resumed": True, "dtype": "float32"}
 

@@ -6,7 +6,7 @@ import torch
 
 from energy_backends.engines.torch import trial
 
-pytestmark = pytest.mark.skipif(not trial.works("onednn", torch.float32), reason="needs oneDNN")
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
 
 @pytest.fixture
@@ -65,8 +65,9 @@ def test_a_cache_that_cannot_be_written_leaves_each_run_its_trial(start, timings
     assert start("random:tiny").description.mode == "tuned+blocked48+planned"
 
 
-@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")
-@pytest.mark.parametrize("workload", ["decode", "prefill"])
-def test_a_run_begun_before_trials_resumes_on_its_old_path(start, workload):
-    first = start("random:tiny", workload=workload, mode="tuned", resumed=True).description
-    assert first.columns["engine"] == "torch/tuned+blocked"
+@pytest.mark.parametrize("products", trial.CANDIDATES)
+def test_every_candidate_takes_part(products):
+    """The engine passes over a kernel that gives wrong products, so no other test would fail."""
+    if products == "native" and not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    assert trial.works(products, torch.float32)
