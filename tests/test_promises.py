@@ -1,10 +1,10 @@
-"""What a release offered stays. data/released.txt may only grow.
+"""What the manual of a release shows keeps working. data/released.txt lists it.
 
-Run this file to add what is offered today, as a release does.
+Run this file to add what is shown today, as a release does.
 """
 
-import dataclasses
 import inspect
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -17,16 +17,12 @@ from energy.cli.app import app
 from energy.flags import FLAGS
 
 RELEASED = Path(__file__).parent / "data" / "released.txt"
-CONTRACT = {
-    "energy.backend": "Backend Conditions Description Engine Meter Target Visit Window",
-    "energy.errors": "EnergyError NoSensor TooLarge TunedPathFailed UsageError",
+# What the example in docs/backends.md imports. Its test runs that example.
+PLUG_IN_NAMES = {
+    "energy.backend": "Backend Conditions Description Engine EngineKind Meter MeterTraits Target",
+    "energy.errors": "EnergyError NoSensor TooLarge",
     "energy.power.sensor": "Reading Sensor",
-    "energy.settings": "Settings",
     "energy.sweep.steady": "steady_window",
-    "energy.flags": "split_flags",
-    "energy.analysis.limits": "TITLES",
-    "energy.analysis.sweeps": "each_run",
-    "energy.analysis.words": "bounded change energy figure percent",
 }
 
 
@@ -37,37 +33,16 @@ def commands(command, path="energy"):
         yield from commands(inner, f"{path} {name}")
 
 
-def arguments(name, value):
-    """Each with its position where it has one, and marked where a caller may leave it out."""
-    yield name
-    if inspect.isfunction(value) or dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        for position, p in enumerate(inspect.signature(value).parameters.values()):
-            yield f"{name}({p.name})"
-            if p.kind is p.POSITIONAL_OR_KEYWORD:
-                yield f"{name}({p.name}) at {position}"
-            if p.default is not p.empty:
-                yield f"{name}({p.name}) optional"
-
-
-def returned():
-    small, large = (energy.load(run) for run in ("m5-pro-qwen2.5-1.5b", "8xb200-llama2-70b"))
-    return {
-        "Gap": energy.analysis.split_gap(small, large),
-        "Limit": next(iter(energy.analysis.find_limits(small).values())),
-        "Roofline": energy.analysis.roofline(small),
-    }
-
-
 def offered():
     yield from commands(typer.main.get_command(app))
-    modules = {name: names.split() for name, names in CONTRACT.items()}
-    modules |= {module.__name__: module.__all__ for module in (energy, energy.analysis)}
-    for module, names in modules.items():
-        for name in names:
-            yield from arguments(f"{module}.{name}", getattr(import_module(module), name))
-    for name, value in returned().items():
-        yield from (f"{name}.{field}" for field in dir(value) if not field.startswith("_"))
-    yield from (f"column {name} at {i}" for i, name in enumerate(energy.load().columns))
+    for module, names in PLUG_IN_NAMES.items():
+        yield from (f"{module}.{n}" for n in names.split() if hasattr(import_module(module), n))
+    for module in (energy, energy.analysis):
+        for name in module.__all__:
+            yield (full := f"{module.__name__}.{name}")
+            if inspect.isfunction(value := getattr(module, name)):
+                yield from (f"{full}({p})" for p in inspect.signature(value).parameters)
+    yield from (f"column {name}" for name in energy.load().columns)
     yield from (f"flag {name}" for name in FLAGS)
     for kind in ("backend", "engine", "meter"):
         yield from (f"{kind} {name}" for name in registered(kind) if "fake" not in name)
@@ -78,6 +53,13 @@ def test_everything_that_was_released_is_still_offered():
     assert "energy run --batch" in released and sorted(released - set(offered())) == []
 
 
+def is_shown(line, manual):
+    """A function's parameter counts only where the manual gives it by name."""
+    parameter = re.search(r"\((\w+)\)", line)
+    return not parameter or re.search(rf"\b{parameter[1]}=|`{parameter[1]}`", manual)
+
+
 if __name__ == "__main__":
-    before = RELEASED.read_text().splitlines() if RELEASED.exists() else []
-    RELEASED.write_text("".join(f"{line}\n" for line in sorted({*before, *offered()})))
+    manual = "".join(page.read_text() for page in RELEASED.parents[2].glob("docs/*.md"))
+    lines = {*RELEASED.read_text().splitlines(), *(o for o in offered() if is_shown(o, manual))}
+    RELEASED.write_text("".join(f"{line}\n" for line in sorted(lines)))
