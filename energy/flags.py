@@ -1,60 +1,175 @@
-"""The closed set of quality flags, each with its meaning and remedy."""
+"""The closed set of quality flags. Pooling, publishing, captions and comparisons ask the flag."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
 
-FLAGS: dict[str, str] = {
+UNKNOWN_BIAS = "The direction of the bias is unknown."
+
+
+class Effect(Enum):
+    VOIDS = "voids"  # the energy is not the work's own: never published, and pooled only with like
+    DESCRIBES = "describes"  # something else was measured, so it is part of the set-up
+    NOTES = "notes"  # it says how well the thing was measured, and is shown
+
+
+VOIDS, DESCRIBES, NOTES = Effect
+
+
+@dataclass(frozen=True)
+class Flag:
+    effect: Effect
+    meaning: str
+    remedy: str
+    mark: str = ""  # stays with the figure wherever it goes, even inside a plot
+    bias: str = ""  # in a comparison, after the run's name: whom it favours
+    barred_from: Literal["datasets", "shipped runs"] | None = None  # whatever its effect
+
+    def __str__(self) -> str:
+        return f"{self.meaning} {self.remedy}".rstrip()
+
+    @property
+    def in_setup(self) -> bool:
+        return self.effect is not NOTES
+
+    @property
+    def publishable(self) -> bool:
+        return self.effect is not VOIDS and self.barred_from != "datasets"
+
+    @property
+    def shippable(self) -> bool:
+        """May a run with it be among the project's own measured runs?"""
+        return self.publishable and not self.barred_from
+
+    @property
+    def reason(self) -> str:
+        """The meaning as a clause."""
+        return self.meaning[0].lower() + self.meaning[1:].removesuffix(".")
+
+
+FLAGS = {
     # Where the figure comes from
-    "estimated": "Energy is estimated from CPU time, not measured. Use a machine with a sensor.",
-    "predicted": "Taken from a fitted curve, not measured. Run this batch size to confirm it.",
-    "external": "Measured by others with other tools. See `source` for their method.",
-    "wrong_device": "The meter did not see the work, or never rose above idle. Choose another.",
-    "random_weights": "Random weights draw other power than trained ones. Use a real model.",
-    "plain_path": "The engine's own overhead inflates the savings. Use a model type it tunes.",
-    "random_prompts": "Random tokens overstate what experts save. Give the model its tokenizer.",
-    "fallback": "The tuned path failed, so the sweep began again. Report the reason in run.json.",
-    "memory_excluded": "This GPU's sensor leaves out its shared memory. Add a wall meter's log.",
-    "mig_slice": "The work had a slice of a GPU; the figure is the whole board's. Use all of it.",
-    "partial_offload": "Part of the model ran on the CPU. Use a smaller one, or meter both.",
-    "unmetered_gpus": "A GPU that may have done work was not metered. Name all with `--gpus`.",
+    "simulated": Flag(DESCRIBES,
+        "The figures come from a simulation.", "Measure on a real device.",
+        mark="SIMULATED", barred_from="shipped runs"),
+    "estimated": Flag(DESCRIBES,
+        "Energy is estimated from CPU time, not measured.", "Use a machine with a sensor.",
+        mark="ESTIMATED, not measured", bias=f"is an estimate, not a measurement. {UNKNOWN_BIAS}",
+        barred_from="shipped runs"),
+    "predicted": Flag(NOTES,
+        "Taken from a fitted curve, not measured.", "Run this batch size to confirm it.",
+        barred_from="datasets"),
+    "external": Flag(DESCRIBES,
+        "Measured by others with other tools.", "See `source` for their method.",
+        mark="measured by others"),
+    "wrong_device": Flag(VOIDS,
+        "The meter did not see the work, or never rose above idle.", "Choose another.",
+        mark="wrong device metered", bias="was metered on a device that did not do the work."),
+    "random_weights": Flag(DESCRIBES,
+        "Random weights draw other power than trained ones.", "Use a real model.",
+        bias=f"ran random weights. {UNKNOWN_BIAS}"),
+    "plain_path": Flag(DESCRIBES,
+        "The engine's own overhead inflates the savings.", "Use a model type it tunes.",
+        bias="ran on an untuned path, whose overhead counts against it."),
+    "random_prompts": Flag(DESCRIBES,
+        "Random tokens overstate what experts save.", "Give the model its tokenizer.",
+        bias="ran random tokens, which call on fewer experts and so favour it."),
+    "fallback": Flag(NOTES,
+        "The tuned path failed, so the sweep began again.", "Report the reason in run.json."),
+    "memory_excluded": Flag(DESCRIBES,
+        "This GPU's sensor leaves out its shared memory.", "Add a wall meter's log.",
+        bias="leaves out its memory, which favours it."),
+    "mig_slice": Flag(VOIDS,
+        "The work had a slice of a GPU; the figure is the whole board's.", "Use all of it.",
+        bias="had a slice of its GPU and is charged the whole board, which counts against it."),
+    "partial_offload": Flag(VOIDS,
+        "Part of the model ran on the CPU.", "Use a smaller one, or meter both.",
+        bias="ran partly on the CPU, which slows it and which a GPU's meter leaves out."),
+    "unmetered_gpus": Flag(VOIDS,
+        "A GPU that may have done work was not metered.", "Name all with `--gpus`.",
+        bias="may have used GPUs that were not metered, which favours it."),
     # The run as a whole
-    "incomplete": "The run did not finish. Continue it with `energy run --resume DIR`.",
-    "modified": "The folder was edited after the run finished. Restore the original.",
-    "other_card": "Resumed on another card of the same model. Expect a few percent between cards.",
-    "noisy": "The interval is wider than the tolerance. Add rounds, or quiet the machine.",
-    "drift": "Speed or power trended over the sweep. Raise `--warm-up`, then measure again.",
-    "above_roof": "Faster than the device's roofs allow. Check the sizes; tiny models fit a cache.",
-    "kernel_change": "A larger batch took less time a step: the saving is partly a kernel's doing.",
+    "incomplete": Flag(NOTES,
+        "The run did not finish.", "Continue it with `energy run --resume DIR`.",
+        barred_from="shipped runs"),
+    "modified": Flag(NOTES,
+        "The folder was edited after the run finished.", "Restore the original.",
+        barred_from="datasets"),
+    "other_card": Flag(NOTES,
+        "Resumed on another card of the same model.", "Expect a few percent between cards."),
+    "noisy": Flag(NOTES,
+        "The interval is wider than the tolerance.", "Add rounds, or quiet the machine."),
+    "drift": Flag(NOTES,
+        "Speed or power trended over the sweep.", "Raise `--warm-up`, then measure again."),
+    "above_roof": Flag(NOTES,
+        "Faster than the device's roofs allow.", "Check the sizes; tiny models fit a cache."),
+    "kernel_change": Flag(NOTES,
+        "A larger batch took less time a step: the saving is partly a kernel's doing.", ""),
     # The machine
-    "throttled": "The device slowed itself because of heat or supply. Improve cooling or power.",
-    "host_bound": "The GPU waited for its host, which inflates the savings. Use a faster CPU.",
-    "shared_device": "Another program used the device, and its energy is included. Stop it.",
-    "sharing_unknown": "Other users of the device cannot be seen from here. Check from the host.",
-    "on_battery": "The machine ran on battery, which can lower clocks. Plug it in if you can.",
-    "low_power": "A low-power mode was on, which lowers clocks. Switch it off.",
+    "throttled": Flag(NOTES,
+        "The device slowed itself because of heat or supply.", "Improve cooling or power."),
+    "host_bound": Flag(NOTES,
+        "The GPU waited for its host, which inflates the savings.", "Use a faster CPU.",
+        bias="kept its GPU waiting for the host, which counts against it."),
+    "shared_device": Flag(NOTES,
+        "Another program used the device, and its energy is included.", "Stop it."),
+    "sharing_unknown": Flag(NOTES,
+        "Other users of the device cannot be seen from here.", "Check from the host."),
+    "on_battery": Flag(DESCRIBES,
+        "The machine ran on battery, which can lower clocks.", "Plug it in if you can."),
+    "low_power": Flag(DESCRIBES, "A low-power mode was on, which lowers clocks.", "Switch it off."),
     # The sensor
-    "gap": "Samples are missing, or the machine was suspended. Keep it awake and measure again.",
-    "frozen": "The reading never changed, so the sensor may be stuck. Check it against a load.",
-    "dropped_readings": "Impossible readings were left out. If many, update the driver.",
-    "implausible_power": "No such device can draw this power. Check the unit.",
-    "instant_only": "This GPU's sensor sees only part of the time. Keep windows at 5 s or more.",
-    "counter_mismatch": "The energy counter disagrees with the integral shown. Check with a meter.",
-    "short_window": "The window is too short for this sensor. Measure for longer.",
-    "assumed_period": "The log has no times, so its period is assumed. Give it with `--period`.",
-    "assumed_boundary": "The query does not say what it covers. State it: `--query 'wall=METRIC'`.",
-    "unaligned": "The log's clock could not be checked against the load. Confirm `--offset`.",
+    "gap": Flag(NOTES,
+        "Samples are missing, or the machine was suspended.", "Keep it awake and measure again."),
+    "frozen": Flag(NOTES,
+        "The reading never changed, so the sensor may be stuck.", "Check it against a load."),
+    "dropped_readings": Flag(NOTES,
+        "Impossible readings were left out.", "If many, update the driver."),
+    "implausible_power": Flag(VOIDS,
+        "No such device can draw this power.", "Check the unit.",
+        bias="has a power that no such device draws, so its unit may be wrong."),
+    "instant_only": Flag(NOTES,
+        "This GPU's sensor sees only part of the time.", "Keep windows at 5 s or more."),
+    "counter_mismatch": Flag(NOTES,
+        "The energy counter disagrees with the integral shown.", "Check with a meter."),
+    "short_window": Flag(NOTES, "The window is too short for this sensor.", "Measure for longer."),
+    "assumed_period": Flag(NOTES,
+        "The log has no times, so its period is assumed.", "Give it with `--period`."),
+    "assumed_boundary": Flag(NOTES,
+        "The query does not say what it covers.", "State it: `--query 'wall=METRIC'`."),
+    "unaligned": Flag(NOTES,
+        "The log's clock could not be checked against the load.", "Confirm `--offset`."),
     # Servers
-    "failed_requests": "Some requests failed, and their tokens do not count. See the server's log.",
-    "short_output": "Answers ended before `--new-tokens`. Give the server more context per slot.",
-    "uneven_stream": "Tokens were not streamed one by one, so their timing is left empty.",
-    "client_limited": "The client could not keep up with the server. Give it a faster, free core.",
-    "overloaded": "Requests arrived faster than they were served. Lower `--rate`.",
-}
+    "failed_requests": Flag(NOTES,
+        "Some requests failed, and their tokens do not count.", "See the server's log."),
+    "short_output": Flag(NOTES,
+        "Answers ended before `--new-tokens`.", "Give the server more context per slot."),
+    "uneven_stream": Flag(NOTES,
+        "Tokens were not streamed one by one, so their timing is left empty.", ""),
+    "client_limited": Flag(NOTES,
+        "The client could not keep up with the server.", "Give it a faster, free core."),
+    "overloaded": Flag(NOTES, "Requests arrived faster than they were served.", "Lower `--rate`."),
+}  # fmt: skip
+
+
+def flag_named(name: str) -> Flag:
+    return FLAGS.get(name) or Flag(NOTES, "Not a flag of this release.", "")
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Each name once, in the order of FLAGS, then any from a later release."""
+    present = set(names)
+    return [name for name in FLAGS if name in present] + sorted(present - FLAGS.keys())
+
+
+def marks_of(names: Iterable[str]) -> list[str]:
+    return [mark for name in in_order(names) if (mark := flag_named(name).mark)]
 
 
 def join_flags(names: Iterable[str]) -> str:
-    """The `flags` cell: each name once, in the order of FLAGS, then any from a later release."""
-    present = set(names)
-    return ";".join([name for name in FLAGS if name in present] + sorted(present - FLAGS.keys()))
+    """The `flags` cell."""
+    return ";".join(in_order(names))
 
 
 def split_flags(*cells: object) -> set[str]:

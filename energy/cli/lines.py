@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 
 from energy.cli.terminal import out, plain
-from energy.flags import FLAGS, join_flags
+from energy.flags import flag_named, in_order
 
 WIDEST = 100  # longer lines of prose are hard to read
 GAP = "  "
@@ -14,8 +14,7 @@ GAP = "  "
 
 def print_flags(names: Iterable[str]) -> None:
     """Each flag with its meaning and remedy."""
-    ordered = filter(None, join_flags(names).split(";"))
-    print_labelled([(name, FLAGS.get(name, "Not a flag of this release.")) for name in ordered])
+    print_labelled([(name, str(flag_named(name))) for name in in_order(names)])
 
 
 def print_labelled(lines: Sequence[tuple[str, str]]) -> None:

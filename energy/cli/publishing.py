@@ -9,8 +9,9 @@ from energy.cli.terminal import Format, emit, out, plain, say
 from energy.dataset.build import build
 from energy.dataset.check import check
 from energy.dataset.credit import Metadata as Metadata
-from energy.dataset.rows import Problem, by_run
+from energy.dataset.problems import Problem
 from energy.results.formats import to_csv, to_json
+from energy.results.rows import by_run
 
 
 def print_build(

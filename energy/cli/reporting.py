@@ -21,17 +21,16 @@ from energy.findings.setups import chosen_rows
 from energy.readers.logs.options import LogOptions
 from energy.report.export import page
 from energy.report.export.markup import as_bibtex, paragraph_as_latex
-from energy.report.gather import gather
 from energy.report.text.comparison import summarise_comparison
 from energy.report.text.grids import Summary
 from energy.report.text.methods import methods_of
 from energy.report.text.summary import summarise_run
 from energy.results.columns import conform
 from energy.results.formats import to_json
-from energy.results.sweeps import each_run, one_sweep
+from energy.results.sweeps import one_sweep
 from energy.sources.external import apply_power_log
-from energy.sources.load import load, load_one, run_folders
-from energy.store.folder import read_manifest
+from energy.sources.load import open_run, open_source, open_sources, with_recorded_setup
+from energy.sources.runs import folders_of, with_own_names
 
 MOST_COMPARED = 16
 
@@ -80,13 +79,13 @@ def show_report(
     view: View,
 ) -> None:
     """`part` is a boundary and a workload. With `whole`, CSV and JSON hold the others too."""
-    results, folders = load_one(source, run), run_folders(source)
-    folder = folders.get(results["run_id"].iloc[0])
+    found = open_run(source, run)
+    results, folder, manifest = found.results, found.folder, found.manifest
+    folders = folders_of([found])
     sweep = one_sweep(results, *part)
     if predicted:
         sweep = curve.predict(sweep, predicted)
     limits = find_limits(sweep, None, **view.most)
-    manifest = read_manifest(folder) if folder else None
     summarise = partial(summarise_run, results, limits, manifest, sweep=sweep, tariff=view.tariff)
     if view.plot or view.html:
         view.write_files(summarise(), page.run_plots(sweep, folder, view.targets), sweep, folders)
@@ -97,11 +96,11 @@ def show_report(
 def show_methods(
     source: str, run: str | None, boundary: str | None, workload: str | None, output: str
 ) -> None:
-    found = gather([source])
-    results = found.results
+    runs = open_sources([source])
+    results = with_recorded_setup(runs)
     for option, name, value in (("--run", "run_id", run), ("--workload", "workload", workload)):
         results = select(results, {name: value} if value else {}, option)
-    methods = methods_of(chosen_rows(results, (), boundary, False), found.folders)
+    methods = methods_of(chosen_rows(results, (), boundary, False), folders_of(runs))
     if output == "json":
         emit(to_json({"methods": methods.paragraph, "bibtex": as_bibtex(methods)}))
     else:
@@ -118,12 +117,11 @@ def with_log(
     reading: dict[str, Any],
 ) -> tuple[str, str]:
     """The new run folder, and the boundary that the log gave it."""
-    if not (folders := run_folders(source)):
+    if not (folder := open_run(source, run).folder):
         raise UsageError(
             f"--power-log needs the times of a run's windows, and {source} is not a run folder.",
             "Name a folder that `energy run` wrote, or use `energy integrate`.",
         )
-    folder = folders[load_one(source, run)["run_id"].iloc[0] if len(folders) > 1 else min(folders)]
     applied = apply_power_log(folder, power_log, out, LogOptions(**reading), offset_s=offset_s)
     for note in applied.notes:
         say(note)
@@ -150,20 +148,16 @@ def sweeps_to_compare(
     sources: list[str], wanted: list[str], boundary: str | None
 ) -> tuple[list[pd.DataFrame], dict[str, Path]]:
     """Every run of every source, each under a name of its own, and the folders of those names."""
-    runs: dict[str, pd.DataFrame] = {}
-    folders: dict[str, Path] = {}
+    picked = []
     seen: set[str] = set()
     for source in sources:
-        found = {str(one["run_id"].iloc[0]): one for one in each_run(load(source))}
-        picked = [name for name in wanted if name in found] if wanted and len(found) > 1 else found
-        if not picked:
+        found = {run.name: run for run in open_source(source)}
+        names = [name for name in wanted if name in found] if wanted and len(found) > 1 else found
+        if not names:
             raise UsageError(f"No --run names a run in {source}.", f"It has {some_of(found)}.")
-        stored = run_folders(source)
-        for name in picked:
-            own = f"{name} ({len(runs) + 1})" if name in runs else name
-            runs[own] = found[name].assign(run_id=own)
-            folders |= {own: stored[name]} if name in stored else {}
+        picked += [found[name] for name in names]
         seen |= found.keys()
+    runs = with_own_names(picked)  # a run may be held against itself, at another batch size
     if unknown := [name for name in wanted if name not in seen]:
         raise UsageError(f"There is no run {unknown[0]!r} in these sources.", "Check its run_id.")
     if not 2 <= len(runs) <= MOST_COMPARED:
@@ -173,7 +167,7 @@ def sweeps_to_compare(
             if len(runs) > 1
             else "Name another, or use `energy report`.",
         )
-    has = [boundary if (one["boundary"] == boundary).any() else None for one in runs.values()]
+    has = [boundary if any(r["boundary"] == boundary for r in run.rows) else None for run in runs]
     if boundary and not any(has):
         raise UsageError(f"None of these runs has the boundary {boundary!r}.", "Leave it out.")
-    return list(map(one_sweep, runs.values(), has)), folders
+    return list(map(one_sweep, (run.results for run in runs), has)), folders_of(runs)

@@ -70,10 +70,11 @@ def roofline(
     from energy.report.text.roof_summary import summarise_roofline
     from energy.results.formats import to_csv, to_json
     from energy.results.roofs import flag_above_roof, roof_shares
-    from energy.results.sweeps import flags_of, known, measured, one_sweep, rows_of
-    from energy.sources.load import load_one
+    from energy.results.rows import flags_of, known, measured, rows_of
+    from energy.results.sweeps import one_sweep
+    from energy.sources.load import open_run
 
-    sweep = one_sweep(load_one(source, run)) if source else None
+    sweep = one_sweep(open_run(source, run).results) if source else None
     given = RoofOptions(
         device,
         devices,

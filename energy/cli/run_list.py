@@ -8,12 +8,13 @@ from energy.cli.terminal import Format, emit, out, plain
 from energy.findings.selection import select
 from energy.flags import join_flags, split_flags
 from energy.results.formats import to_csv, to_json, to_records
-from energy.sources.shipped import overview, shipped_runs
+from energy.sources.load import load
+from energy.sources.shipped import overview
 from energy.words import figure
 
 
 def print_shipped(where: list[str], output: Format) -> None:
-    results = shipped_runs()
+    results = load()
     runs = overview(results)
     facts = results.join(
         runs.set_index("run_id")[runs.columns.difference(results.columns)], "run_id"

@@ -6,12 +6,13 @@ from pathlib import Path
 from energy.dataset.archive import DATASET, is_archive, published_under
 from energy.dataset.check_built import check_built, not_current
 from energy.dataset.check_run import check_run
-from energy.dataset.rows import Findings, Problem, copied_runs, problem, read_stored, to_rows
+from energy.dataset.problems import Findings, Problem, copied_runs, faults_of, problem
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import EnergyError
 from energy.readers.sweeps.read import read_table
-from energy.results.records import Record
-from energy.results.sweeps import flags_of
+from energy.results.columns import conform
+from energy.results.rows import Row, flags_of, rows_of
+from energy.results.stored import read_stored
 from energy.sources.inputs import DESCRIPTOR, find_inputs
 from energy.sources.shipped import MEASURED, REFERENCE, credit_for
 
@@ -25,8 +26,8 @@ def check(paths: Sequence[Path]) -> Findings:
             "Name a run folder, a table, a built dataset, or a folder that holds some.",
         )
     # A run and its copy in measured/, or in a dataset, are not duplicates of each other.
-    published: dict[Path, list[Record]] = {}
-    local: dict[Path, list[Record]] = {}
+    published: dict[Path, list[Row]] = {}
+    local: dict[Path, list[Row]] = {}
     checks = {"run": check_run, "table": _check_table, "dataset": check_built}
     for found in inputs.values():
         try:
@@ -43,24 +44,24 @@ def check(paths: Sequence[Path]) -> Findings:
     return findings
 
 
-def _check_table(path: Path, findings: Findings) -> list[Record]:
+def _check_table(path: Path, findings: Findings) -> list[Row]:
     problems = findings.problems
     try:
-        rows = to_rows(read_table(path))
+        rows = rows_of(conform(read_table(path)), by_load=False)
     except EnergyError as error:
         # It stops at the first wrong cell. A table in our own columns can still be checked whole.
         problems.append(_unreadable(path, error))
-        _, rows, _ = read_stored(path)
+        rows = read_stored(path).rows
     findings.stated_rows += len(rows)
     problems += [*row_problems(path, rows, rounds=True), *wrong_savings(path, rows)]
     if published_under(path) == MEASURED:
         problems.append(problem(path, None, f"{MEASURED}/ takes whole run folders only"))
     elif published_under(path):
-        _, _, faults = read_stored(path)  # as the shipped runs are read
-        problems += [*faults, *barred_rows(path, rows)]
+        problems += faults_of(path, read_stored(path))  # as the shipped runs are read
+        problems += barred_rows(path, rows)
         message = f"needs the flag external, and a source that {REFERENCE}/credits.json lists"
         for row in rows:
-            if "external" not in flags_of(row) or not credit_for(row.get("source", "")):
+            if "external" not in flags_of(row) or not credit_for(row["source"]):
                 problems.append(problem(path, row, message))
     return rows
 

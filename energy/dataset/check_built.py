@@ -9,33 +9,24 @@ from energy.dataset.credit import Metadata
 from energy.dataset.descriptor import TABLES, checksums_in, digest, read_descriptor
 from energy.dataset.package import render
 from energy.dataset.personal import personal_entries
-from energy.dataset.rounds import ROUNDS, VERSIONS, read_carried, rounds_table
-from energy.dataset.rows import (
-    Findings,
-    Problem,
-    by_run,
-    copied_runs,
-    differences,
-    only,
-    problem,
-    read_stored,
-    to_rows,
-)
+from energy.dataset.problems import Findings, Problem, copied_runs, differences, faults_of, problem
+from energy.dataset.rounds import ROUNDS, VERSIONS, read_carried
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import first_line
-from energy.results.columns import KEY
-from energy.results.records import Record, read_text
-from energy.results.savings import summarise
+from energy.results.rows import Row, by_run
+from energy.results.savings import summarise_rows
+from energy.results.stored import read_stored, read_text
 from energy.sources.inputs import DESCRIPTOR
 from energy.store.folder import RESULTS
 
-_FROM_ROUNDS = (*KEY, "tokens_per_s", "power_w", "j_per_token")
+_FROM_ROUNDS = ("tokens_per_s", "power_w", "j_per_token")
 
 
-def check_built(folder: Path, findings: Findings) -> list[Record]:
+def check_built(folder: Path, findings: Findings) -> list[Row]:
     path, problems = folder / RESULTS, findings.problems
-    _, rows, faults = read_stored(path)
-    problems += [*faults, *_against_descriptor(folder)]
+    table = read_stored(path)
+    rows = table.rows
+    problems += [*faults_of(path, table), *_against_descriptor(folder)]
     stored = Collection(rows, *read_carried(folder))
     problems += [*content_problems(folder, stored), *wrong_savings(path, rows)]
     problems += [*barred_rows(path, rows), *_against_rounds(path, stored)]
@@ -78,7 +69,7 @@ def _against_descriptor(folder: Path) -> Iterator[Problem]:
         if checksums[name] != digest(read_text(folder / name)):
             yield problem(folder / name, None, f"differs from its checksum in {DESCRIPTOR}")
     for name, types in schemas.items():
-        if list(types) != read_stored(folder / name)[0]:
+        if list(types) != read_stored(folder / name).header:
             yield problem(folder / name, None, f"its columns are not those in {DESCRIPTOR}")
         for column in TABLES[name].values():
             if (stated := types.get(column.name, column.type)) != column.type:
@@ -88,9 +79,9 @@ def _against_descriptor(folder: Path) -> Iterator[Problem]:
 
 def _against_rounds(path: Path, stored: Collection) -> Iterator[Problem]:
     carried = by_run(stored.rounds)
-    rows = only(_FROM_ROUNDS, (row for row in stored.rows if row.get("run_id") in carried))
-    derived = only(_FROM_ROUNDS, to_rows(summarise(rounds_table(stored.rounds))))
-    return differences(path, rows, derived, f"the rounds in {ROUNDS}")
+    rows = [row for row in stored.rows if row["run_id"] in carried]
+    derived = summarise_rows(stored.rounds)
+    return differences(path, rows, derived, f"the rounds in {ROUNDS}", _FROM_ROUNDS)
 
 
 def _out_of_date(folder: Path, stored: Collection, archive: Path) -> Iterator[Problem]:

@@ -1,17 +1,17 @@
 """Checking a run folder against its raw samples."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from energy.dataset.archive import published_under
 from energy.dataset.personal import personal_entries, personal_kinds
-from energy.dataset.rows import Findings, Problem, differences, only, problem, read_stored, to_rows
-from energy.dataset.rules import NEVER_PUBLISHED, barring_flags, row_problems
-from energy.flags import join_flags
-from energy.results.records import Record
-from energy.results.sweeps import flags_of
+from energy.dataset.problems import Findings, Problem, differences, faults_of, problem
+from energy.dataset.rules import barring_flags, row_problems
+from energy.flags import FLAGS, join_flags
+from energy.results.columns import CONSTANT_IN_A_SWEEP, NAMES
+from energy.results.rows import Row, flags_of, measured, rows_of
+from energy.results.stored import read_stored
 from energy.sources.shipped import MEASURED
 from energy.store.derive import read_results
 from energy.store.folder import (
@@ -28,12 +28,12 @@ from energy.store.place import LOCK
 from energy.version import VERSION
 
 _RUN_FILES = {MANIFEST, POWER, WINDOWS, RESULTS, LOCK, "report.html", ".DS_Store"}
-# Release 0.1 counted a round without energy towards these.
-_OF_LOST_ROUNDS = ("repeats", "tokens_per_s", "ms_per_token", "net_j_per_token")
-_SIMULATED = re.compile(r"\b(simulated|fake|mock)", re.IGNORECASE)
+# Another release pools rounds and raises flags by its own rules. What it stored of those is held
+# by its checksum alone, and never used.
+_OF_ANY_RELEASE = (*CONSTANT_IN_A_SWEEP, "power_w", "j_per_token")
 
 
-def check_run(folder: Path, findings: Findings) -> list[Record]:
+def check_run(folder: Path, findings: Findings) -> list[Row]:
     problems = findings.problems
     manifest = read_manifest(folder)
     changed = changed_files(folder, manifest)
@@ -49,7 +49,7 @@ def check_run(folder: Path, findings: Findings) -> list[Record]:
     document = json.loads((folder / MANIFEST).read_bytes())
     problems += [problem(folder / MANIFEST, None, text) for text in personal_entries(document)]
 
-    rows = to_rows(read_results(folder, manifest))
+    rows = rows_of(read_results(folder, manifest), by_load=False)
     findings.derived_runs += 1
     if "modified" in flags_of(*rows) and not changed:
         message = "was edited after the run finished; only run_id and label may be corrected"
@@ -68,31 +68,23 @@ def check_run(folder: Path, findings: Findings) -> list[Record]:
 
 
 def _against_samples(
-    folder: Path, manifest: Manifest, derived: list[Record], exact: bool
+    folder: Path, manifest: Manifest, derived: list[Row], exact: bool
 ) -> list[Problem]:
-    names, stored, faults = read_stored(folder / RESULTS)
-    if faults:
-        return faults
-    if manifest.tool_version != VERSION:
-        # Another release has other columns, and judges intervals and flags by its own rules.
-        revised = {"flags", *(_OF_LOST_ROUNDS if flags_of(*stored) & {"gap", "frozen"} else ())}
-        names = [n for n in names if n not in revised and not n.endswith(("_lo", "_hi"))]
+    stored = read_stored(folder / RESULTS)
+    if stored.faults:
+        return faults_of(folder / RESULTS, stored)
+    rows, held = stored.rows, NAMES if manifest.tool_version == VERSION else _OF_ANY_RELEASE
+    names = [name for name in held if name in stored.header]
     if not published_under(folder):  # there, results.csv is published as it is
         names = [name for name in names if name != "label"]
-        stored = [row | {"run_id": manifest.run_id} for row in stored]
-    pair = only(names, stored), only(names, derived)
-    return list(differences(folder / RESULTS, *pair, "the raw samples", exact))
+        rows = [row | {"run_id": manifest.run_id} for row in rows]
+    return list(differences(folder / RESULTS, rows, derived, "the raw samples", names, exact))
 
 
-def _unfit_to_publish(folder: Path, rows: list[Record]) -> Iterator[Problem]:
-    names = " ".join(row.get(n, "") for row in rows for n in ("device", "meter", "engine"))
-    flags = flags_of(*rows)
+def _unfit_to_publish(folder: Path, rows: list[Row]) -> Iterator[Problem]:
     reasons = {
-        "it is unfinished": "incomplete" in flags or not rows,
-        "its energy is an estimate": "estimated" in flags,
-        **{NEVER_PUBLISHED[flag]: True for row in rows for flag in barring_flags(row)},
-        "it is simulated": bool(_SIMULATED.search(names)),
-        "it has no energy figures": not any("j_per_token" in row for row in rows),
+        **{FLAGS[name].reason: True for row in rows for name in barring_flags(row, shipped=True)},
+        "it has no energy figures": not measured(rows, "j_per_token"),
         f"a run belongs directly in {MEASURED}/": folder.resolve().parent.name != MEASURED,
     }
     for reason in (reason for reason, holds in reasons.items() if holds):

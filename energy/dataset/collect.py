@@ -3,52 +3,30 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from energy.dataset.archive import published_under
-from energy.dataset.rounds import read_carried, rounds_of, versions_of
-from energy.dataset.rows import (
-    by_run,
-    figures,
-    read_intact,
-    row_name,
-    to_rows,
-    to_table,
-    with_current_flags,
-)
-from energy.dataset.rules import NEVER_PUBLISHED, barring_flags, outside_schema
+from energy.dataset.problems import figures, read_intact, row_name
+from energy.dataset.rounds import ROUNDS, read_carried, rounds_of, versions_of
+from energy.dataset.rules import barring_flags, outside_schema
 from energy.errors import EnergyError
-from energy.readers.sweeps.read import read_table
+from energy.flags import FLAGS
 from energy.results.quality import flag_rows
-from energy.results.records import Record
-from energy.results.savings import summarise
-from energy.results.sweeps import flags_of
+from energy.results.rows import Row, flags_of, measured, stated
 from energy.sources.inputs import Input, find_inputs
-from energy.sources.load import load
-from energy.store.derive import read_results
-from energy.store.folder import MANIFEST, RESULTS, changed_files, read_manifest
-from energy.store.seal import sealed_records
-
-_REASONS = NEVER_PUBLISHED | {
-    "estimated": "its energy is an estimate (--include-estimated keeps it)"
-}
+from energy.sources.load import open_source
+from energy.sources.runs import OpenedRun, read_run, runs_in, without_copies
+from energy.store.folder import MANIFEST, RESULTS, changed_files
 
 
 @dataclass
 class Collection:
-    rows: list[Record] = field(default_factory=list)
-    rounds: list[Record] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    rounds: list[Row] = field(default_factory=list)
     versions: dict[str, Any] = field(default_factory=dict)  # by run_id
     notes: list[str] = field(default_factory=list)  # what was left out or renamed, and why
-
-
-@dataclass(frozen=True)
-class _Run:
-    rows: list[Record]
-    rounds: list[Record]
-    versions: Any
 
 
 def collect(
@@ -56,93 +34,85 @@ def collect(
 ) -> Collection:
     """The runs of all sources, ordered by name, whatever the order of the sources."""
     whole = Collection()
-    namesakes: dict[str, dict[str, _Run]] = defaultdict(dict)
-    for origin, part in _read(sources, include_rounds):
-        whole.notes += part.notes
-        rounds = by_run(part.rounds)
-        for run_id, rows in by_run(part.rows).items():
-            if kept := _publishable(rows, include_estimated, whole.notes):
-                _require_schema(origin, kept)
-                boundaries = {row.get("boundary") for row in kept}
-                own = [row for row in rounds[run_id] if row.get("boundary") in boundaries]
-                run, mark = _Run(kept, own, part.versions.get(run_id)), figures(kept)
-                # The same run may be given twice. The choice must not depend on which came first.
-                namesakes[run_id][mark] = max(run, namesakes[run_id].get(mark, run), key=_fullness)
-    for run_id, runs in sorted(namesakes.items()):
-        if len(runs) > 1:
-            whole.notes.append(f"{len(runs)} runs are called {run_id}; each gets a suffix.")
-        for mark, run in sorted(runs.items()):
-            suffix = f"-{hashlib.sha256(mark.encode()).hexdigest()[:8]}" if len(runs) > 1 else ""
-            name = {"run_id": run_id + suffix}
-            whole.rows += [row | name for row in run.rows]
-            whole.rounds += [row | name for row in run.rounds]
-            if run.versions:
-                whole.versions[run_id + suffix] = run.versions
+    carried = cache(read_carried)
+    namesakes: dict[str, dict[str, OpenedRun]] = defaultdict(dict)
+    # Of equal copies the first is kept, and that must not depend on the order of the sources.
+    runs = sorted(_read(sources, whole.notes), key=_preference)
+    for run in without_copies(runs):
+        if rows := _publishable(run, include_estimated, whole.notes):
+            namesakes[run.name].setdefault(figures(rows), replace(run, rows=rows))
+    for run_id, by_figures in sorted(namesakes.items()):
+        if several := len(by_figures) > 1:
+            whole.notes.append(f"{len(by_figures)} runs are called {run_id}; each gets a suffix.")
+        for mark, run in sorted(by_figures.items()):
+            name = run_id + (f"-{hashlib.sha256(mark.encode()).hexdigest()[:8]}" if several else "")
+            whole.rows += run.renamed(name).rows
+            if not (include_rounds and run.path):
+                continue
+            if run.manifest:
+                rounds, versions = rounds_of(run.path, run.manifest), versions_of(run.manifest)
+            else:
+                rounds, of_all = carried(run.path)
+                versions = of_all.get(run_id, {})
+            kept = {(run_id, row["boundary"]) for row in run.rows}
+            own = (row for row in rounds if (row["run_id"], row["boundary"]) in kept)
+            whole.rounds += [row | {"run_id": name} for row in own]
+            if versions:
+                whole.versions[name] = versions
     return whole
 
 
-def _read(sources: Iterable[str | Path], include_rounds: bool) -> Iterator[tuple[str, Collection]]:
+def _preference(run: OpenedRun) -> tuple[str, bool, int, str]:
+    has_rounds = bool(run.path and (run.path / ROUNDS).exists())
+    cells = sum(stated(value) for row in run.rows for value in row.values())
+    return run.name, not has_rounds, -cells, repr(run.rows)
+
+
+def _read(sources: Iterable[str | Path], notes: list[str]) -> Iterator[OpenedRun]:
     for source in sources:
         path = Path(source).expanduser()
         if not path.exists():  # a shipped run, or the error that says so
-            yield str(source), Collection(to_rows(load(source)))
+            yield from open_source(source)
             continue
         for found in find_inputs(path):
             # A dataset inside a folder is an earlier build, not a further source.
             if found.kind != "dataset" or path not in found.path.parents:
-                yield str(found.path), _contents(found, include_rounds)
+                yield from _runs_of(found, notes)
 
 
-def _contents(found: Input, include_rounds: bool) -> Collection:
+def _runs_of(found: Input, notes: list[str]) -> list[OpenedRun]:
     path = found.path
-    if found.kind == "run":
-        return _run_contents(path, include_rounds)
     if found.kind == "dataset":
-        rows = with_current_flags(read_intact(path / RESULTS))
-        return Collection(rows, *read_carried(path)) if include_rounds else Collection(rows)
-    table = to_table(read_intact(path)) if published_under(path) else read_table(path)
-    if "flags" in table:  # a fitted curve is no measurement, and no neighbour for a saving
-        table = table[["predicted" not in flags_of({"flags": f}) for f in table["flags"]]]
-    return Collection(to_rows(flag_rows(summarise(table))))
-
-
-def _run_contents(folder: Path, include_rounds: bool) -> Collection:
-    if not (folder / MANIFEST).exists():
-        return Collection(notes=[f"Left out {folder}: it has no {MANIFEST}."])
-    manifest = read_manifest(folder)
-    # A sealed run's stored rows are the same on every machine.
-    rows = sealed_records(folder, manifest) or to_rows(read_results(folder, manifest))
-    if "modified" in flags_of(*rows):
-        name = next(iter(changed_files(folder, manifest)), MANIFEST)
+        return runs_in(flag_rows(read_intact(path / RESULTS)), path)
+    if found.kind == "table":  # a fitted curve is no measurement
+        return [replace(run, rows=measured(run.rows)) for run in open_source(path)]
+    if not (path / MANIFEST).exists():
+        notes.append(f"Left out {path}: it has no {MANIFEST}.")
+        return []
+    run = read_run(path)
+    if run.manifest and "modified" in flags_of(*run.rows):
+        name = next(iter(changed_files(path, run.manifest)), MANIFEST)
         raise EnergyError(
-            f"{folder / name} has changed since the run finished.",
-            f"`energy dataset check {folder}` shows how. Restore it, or leave the run out.",
+            f"{path / name} has changed since the run finished.",
+            f"`energy dataset check {path}` shows how. Restore it, or leave the run out.",
         )
-    if not rows:
-        return Collection(notes=[f"Left out {folder}: it has no finished window."])
-    if not include_rounds:
-        return Collection(rows)
-    return Collection(rows, rounds_of(folder, manifest), {manifest.run_id: versions_of(manifest)})
+    if not run.rows:
+        notes.append(f"Left out {path}: it has no finished window.")
+    return [run]
 
 
-def _publishable(run: list[Record], include_estimated: bool, notes: list[str]) -> list[Record]:
+def _publishable(run: OpenedRun, include_estimated: bool, notes: list[str]) -> list[Row]:
     """The run less each boundary with a flag that keeps it out. Its other meters' figures stand."""
-    barred = {row.get("boundary"): flags[0] for row in run if (flags := barring_flags(row))}
+    barred = {row["boundary"]: flags[0] for row in run.rows if (flags := barring_flags(row))}
     if not include_estimated:
-        estimated = (row.get("boundary") for row in run if "estimated" in flags_of(row))
+        estimated = (row["boundary"] for row in run.rows if "estimated" in flags_of(row))
         barred = dict.fromkeys(estimated, "estimated") | barred
-    kept = [row for row in run if row.get("boundary") not in barred]
+    kept = [row for row in run.rows if row["boundary"] not in barred]
     for boundary, flag in barred.items():
         part = f" at {boundary}" if kept or len(barred) > 1 else ""
-        notes.append(f"Left out {run[0].get('run_id')}{part}: {_REASONS[flag]}.")
-    return kept
-
-
-def _require_schema(origin: str, rows: list[Record]) -> None:
-    for row in rows:
+        remedy = " (--include-estimated keeps it)" if flag == "estimated" else ""
+        notes.append(f"Left out {run.name}{part}: {FLAGS[flag].reason}{remedy}.")
+    for row in kept:
         for message in outside_schema(row):
-            raise EnergyError(f"{origin}: {row_name(row)}: {message}.", "Correct it there.")
-
-
-def _fullness(run: _Run) -> tuple[int, int, str]:
-    return len(run.rounds), sum(map(len, run.rows)), repr(run)
+            raise EnergyError(f"{run.path}: {row_name(row)}: {message}.", "Correct it there.")
+    return kept

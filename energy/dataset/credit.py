@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from energy.errors import UsageError
-from energy.results.records import Record
-from energy.results.sweeps import flags_of
+from energy.results.rows import Row, flags_of
 from energy.sources.shipped import credit_for, notice_of
 
 # SPDX names. In lower case they are also the names that Hugging Face and Zenodo use.
@@ -48,10 +47,10 @@ class Source:
     notice: str  # the text that its licence requires with each copy
 
 
-def sources_of(rows: list[Record], own_licence: str) -> list[Source]:
+def sources_of(rows: list[Row], own_licence: str) -> list[Source]:
     groups = defaultdict(list)
     for row in rows:
-        groups[row.get("source", "")].append(row)
+        groups[row["source"]].append(row)
     sources = []
     for source, group in sorted(groups.items()):
         credit = credit_for(source)

@@ -9,9 +9,8 @@ from typing import Any
 
 from energy.dataset.credit import UNKNOWN_TERMS, Metadata, Source, by_publisher, licences_of
 from energy.dataset.rounds import ROUND_COLUMNS, ROUNDS
-from energy.dataset.rules import CHOICES, DATE
 from energy.results.columns import BY_NAME, Column
-from energy.results.records import read_text
+from energy.results.stored import read_text
 from energy.sources.inputs import DESCRIPTOR
 from energy.store.folder import RESULTS
 
@@ -100,14 +99,17 @@ def _table(name: str, text: str, columns: Iterable[Column]) -> dict[str, Any]:
 
 
 def _field(column: Column) -> dict[str, Any]:
-    constraints: dict[str, Any] = {"run_id": {"required": True}, "date": {"pattern": DATE}}
-    constraints |= {name: {"enum": choices} for name, choices in CHOICES.items()}
+    constraints = {
+        "required": column.name == "run_id",
+        "pattern": column.pattern,
+        "enum": list(column.choices),
+    }
     field = {
         "name": column.name,
         "type": column.type,
         "unit": column.unit,
         "description": column.meaning,
-        "constraints": constraints.get(column.name),
+        "constraints": _stated(constraints),
     }
     return _stated(field)
 

@@ -4,11 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from energy.dataset.descriptor import NAME, checksums_in, digest, read_descriptor
-from energy.dataset.package import CARD, DICTIONARY, NOTICE, ZENODO, card_of_first_release
+from energy.dataset.package import CARD, DICTIONARY, NOTICE, ZENODO
 from energy.dataset.rounds import ROUNDS, VERSIONS
-from energy.dataset.rows import read_intact
 from energy.errors import EnergyError
-from energy.results.records import read_text
+from energy.results.stored import read_text
 from energy.sources.inputs import DESCRIPTOR
 from energy.store.folder import MANIFEST, RESULTS
 from energy.store.writer import replace_file, writing
@@ -56,12 +55,10 @@ def _earlier_build(out: Path) -> dict[str, str | None]:
             return {}
     except _DAMAGE:
         return {}
-    # Where damage hides what was written, the card counts as edited.
+    # Where no checksum shows what was written, the card counts as edited.
     built = dict.fromkeys((DESCRIPTOR, RESULTS, DICTIONARY, ZENODO)) | {CARD: "unknown"}
     with suppress(*_DAMAGE):
         built |= checksums_in(descriptor)
-        if "checksums" not in descriptor:
-            built[CARD] = digest(card_of_first_release(descriptor, read_intact(out / RESULTS)))
     return built
 
 

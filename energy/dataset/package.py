@@ -11,14 +11,12 @@ from energy.dataset.collect import Collection
 from energy.dataset.credit import Metadata, by_publisher, licences_of, sources_of
 from energy.dataset.descriptor import DESCRIPTION, KEYWORDS, data_package, zenodo
 from energy.dataset.rounds import ROUNDS, VERSIONS, rounds_table
-from energy.dataset.rows import by_run, to_table
 from energy.flags import FLAGS
 from energy.power.sensor import BOUNDARIES
 from energy.results.columns import KEY
 from energy.results.formats import to_csv, to_json
-from energy.results.records import Record
 from energy.results.reference import columns_table, flags_table, markdown_table
-from energy.results.sweeps import flags_of
+from energy.results.rows import Row, by_run, flags_of, table_of
 from energy.sources.inputs import DESCRIPTOR
 from energy.store.folder import RESULTS
 from energy.words import listed
@@ -49,7 +47,7 @@ def render(collection: Collection, metadata: Metadata) -> dict[str, str]:
         "flags_table": flags_table(),
     }
     files = {
-        RESULTS: to_csv(to_table(collection.rows)),
+        RESULTS: to_csv(table_of(collection.rows)),
         DICTIONARY: _fill("columns.md.j2", facts),
         CARD: _fill("card.md.j2", facts),
         ZENODO: to_json(zenodo(sources, metadata)),
@@ -62,14 +60,7 @@ def render(collection: Collection, metadata: Metadata) -> dict[str, str]:
     return {DESCRIPTOR: to_json(data_package(files, sources, metadata))} | files
 
 
-def card_of_first_release(descriptor: Any, rows: list[Record]) -> str:
-    """Release 0.1 kept no checksum of its card, so only the card itself can show an edit."""
-    creators = tuple(person["title"] for person in descriptor["contributors"])
-    metadata = Metadata(descriptor["title"], creators, descriptor["licenses"][0]["name"])
-    return _fill("card-0.1.md.j2", descriptor | _counts(rows) | {"about": metadata})
-
-
-def _counts(rows: list[Record]) -> dict[str, Any]:
+def _counts(rows: list[Row]) -> dict[str, Any]:
     runs = by_run(rows).values()
     flagged = Counter(name for run in runs for name in flags_of(*run))
     return {"rows": len(rows), "runs": len(runs), "flagged": flagged}

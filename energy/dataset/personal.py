@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from energy.results.records import Record
-from energy.results.sweeps import flags_of
+from energy.results.rows import Row, flags_of
 
 _OCTET = r"\.\d{1,3}"
 _PRIVATE = rf"(10{_OCTET}|192\.168|172\.(1[6-9]|2\d|3[01])){_OCTET * 2}"
@@ -34,20 +33,18 @@ def personal_kinds(text: str) -> tuple[str, ...]:
     return tuple(kind for kind, pattern in _KINDS.items() if pattern.search(text))
 
 
-def personal_cells(row: Record) -> Iterator[str]:
+def personal_cells(row: Row) -> Iterator[str]:
     for name, value in row.items():
         if isinstance(value, str):
             yield from (f"{name} holds {kind}" for kind in personal_kinds(value))
     if "external" in flags_of(row):
         return
     # A machine is often named after its GPU, and that is no personal detail.
-    subject = " ".join(row.get(name, "") for name in ("device", "model", "engine")).lower()
+    subject = " ".join(row[name] for name in ("device", "model", "engine")).lower()
     for kind, own in _own_names().items():
         if len(own) > 2 and own not in _NOBODY and own not in subject:
             word = re.compile(rf"(?<![a-z0-9]){re.escape(own)}(?![a-z0-9])", re.IGNORECASE)
-            yield from (
-                f"{n} holds {kind}" for n in ("run_id", "label") if word.search(row.get(n, ""))
-            )
+            yield from (f"{n} holds {kind}" for n in ("run_id", "label") if word.search(row[n]))
 
 
 def personal_entries(document: object, place: str = "") -> Iterator[str]:

@@ -2,26 +2,13 @@
 
 import math
 
-from energy.results.sweeps import Row, first_known, flags_of, known
+from energy.flags import FLAGS, UNKNOWN_BIAS
+from energy.results.rows import Row, first_known, flags_of, known
 from energy.words import count, item
 from energy.workloads import workload_of
 
 # How much of the machine each boundary sees. Neither of gpu and chip contains the other.
 _REACH = {"gpu": 0, "chip": 0, "module": 1, "system": 2, "wall": 3}
-_UNKNOWN = "The direction of the bias is unknown."
-_DOUBTS = {
-    "estimated": f"is an estimate, not a measurement. {_UNKNOWN}",
-    "wrong_device": "was metered on a device that did not do the work.",
-    "random_weights": f"ran random weights. {_UNKNOWN}",
-    "plain_path": "ran on an untuned path, whose overhead counts against it.",
-    "random_prompts": "ran random tokens, which call on fewer experts and so favour it.",
-    "host_bound": "kept its GPU waiting for the host, which counts against it.",
-    "memory_excluded": "leaves out its memory, which favours it.",
-    "mig_slice": "had a slice of its GPU and is charged the whole board, which counts against it.",
-    "partial_offload": "ran partly on the CPU, which slows it and which a GPU's meter leaves out.",
-    "unmetered_gpus": "may have used GPUs that were not metered, which favours it.",
-    "implausible_power": "has a power that no such device draws, so its unit may be wrong.",
-}
 _EXPERTS = (
     "uses only some of its weights for a token, as a mixture of experts does. Model size counts "
     "those, so the further experts that a batch reads fall in the remainder."
@@ -42,7 +29,7 @@ def differences(a: Row, b: Row) -> list[str]:
     found = [_workloads(a, b), _lengths(a, b)]
     one, other = sorted((a["engine"], b["engine"]), key=len)
     if one not in (other, other.partition("/")[0]):  # a bare name only leaves the path unstated
-        found.append(f"Engines differ: {_pair(a, b, 'engine')}. {_UNKNOWN}")
+        found.append(f"Engines differ: {_pair(a, b, 'engine')}. {UNKNOWN_BIAS}")
     elif a["engine_options"] != b["engine_options"]:
         found.append(f"Engine options differ: {_pair(a, b, 'engine_options')}.")
     if _precision(a) != _precision(b):
@@ -55,7 +42,8 @@ def differences(a: Row, b: Row) -> list[str]:
 
 def doubts(rows: list[Row]) -> dict[str, list[Row]]:
     """What holds for a run whatever it is held against, with the rows that it holds for."""
-    found = {text: [row for row in rows if flag in flags_of(row)] for flag, text in _DOUBTS.items()}
+    biases = {name: flag.bias for name, flag in FLAGS.items() if flag.bias}
+    found = {text: [row for row in rows if name in flags_of(row)] for name, text in biases.items()}
     found[_EXPERTS] = [row for row in rows if row["active_params_b"] < row["params_b"]]
     return {text: held for text, held in found.items() if held}
 
@@ -72,11 +60,11 @@ def boundaries_differ(a: Row, b: Row) -> str:
     if not known(a["j_per_token"] + b["j_per_token"]):
         return ""
     if a["boundary"] == b["boundary"]:
-        return "" if a["boundary"] else f"Boundaries are not stated. {_UNKNOWN}"
+        return "" if a["boundary"] else f"Boundaries are not stated. {UNKNOWN_BIAS}"
     text = f"Boundaries differ: {_pair(a, b, 'boundary')}."
     reach = _REACH.get(a["boundary"], math.nan) - _REACH.get(b["boundary"], math.nan)
     if not abs(reach) > 0:
-        return f"{text} {_UNKNOWN}"
+        return f"{text} {UNKNOWN_BIAS}"
     narrow = a if reach < 0 else b
     return f"{text} The meter of {narrow['run_id']} sees less of its machine, which favours it."
 
@@ -89,7 +77,7 @@ def _workloads(a: Row, b: Row) -> str:
         return f"{text} They count different things, so only their savings compare."
     one, other = (workload_of(row["workload"]) for row in (a, b))
     if one.whole_requests == other.whole_requests or not (one.name and other.name):
-        return f"{text} {_UNKNOWN}"
+        return f"{text} {UNKNOWN_BIAS}"
     decoder = a if one.decode_only else b
     return f"{text} {decoder['run_id']} leaves out prefill, which favours it."
 

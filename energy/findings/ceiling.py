@@ -2,7 +2,7 @@
 
 from statistics import median_low
 
-from energy.results.sweeps import Row, flags_of, known, measured
+from energy.results.rows import Row, flags_of, known, measured
 from energy.words import count, figure, listed
 from energy.workloads import workload_of
 

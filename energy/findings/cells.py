@@ -16,18 +16,13 @@ from energy.findings.selection import (
     select,
     some_of,
 )
-from energy.findings.setups import LOADS, SETUP, differ, grouped, missing_keys
+from energy.findings.setups import SETUP, differ, grouped, missing_keys
 from energy.flags import join_flags
-from energy.results.sweeps import Row, flags_of, known, rows_of
+from energy.results.columns import LOADS, column_of
+from energy.results.rows import Row, flags_of, known, rows_of
 from energy.words import item, listed
 
 Names = str | Sequence[str] | None  # "model,precision", or a list
-
-# A saving is another quantity when it starts from another batch size.
-STARTS_FROM = {
-    "total_saving_pct": "first_batch",
-    **dict.fromkeys(("saving_pct", "saving_j_per_seq", "marginal_j"), "previous_batch"),
-}
 
 
 @dataclass(frozen=True)
@@ -75,8 +70,10 @@ def rows_with(table: pd.DataFrame, names: Sequence[str], option: str) -> list[Ro
 
 
 def telling(value: str) -> tuple[str, ...]:
-    """All that the rows of one cell must agree in."""
-    return *SETUP, *LOADS, *([STARTS_FROM[value]] if value in STARTS_FROM else [])
+    """All that the rows of one cell must agree in. A saving is another quantity when it starts
+    from another batch size.
+    """
+    return *SETUP, *LOADS, *filter(None, [column_of(value).against])
 
 
 def require_alike(rows: list[Row], keys: Sequence[str], names: Sequence[str], axes: str) -> None:

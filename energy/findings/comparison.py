@@ -8,7 +8,7 @@ import pandas as pd
 from energy.findings.crossover import Crossover, crossovers, same_model
 from energy.findings.gap import Gap, gap_between, row_at
 from energy.findings.limits import Limit, Targets, fast_enough
-from energy.results.sweeps import Row, measured, rows_of
+from energy.results.rows import Row, measured, rows_of
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from energy.results.sweeps import Row, first_known, known, measured, one_sweep, rows_of
+from energy.results.rows import Row, first_known, known, measured, rows_of
+from energy.results.sweeps import one_sweep
 from energy.words import item
 
 

@@ -11,8 +11,9 @@ from scipy.optimize import nnls
 from energy.errors import EnergyError, UsageError
 from energy.flags import join_flags
 from energy.power.trace import Floats
-from energy.results.columns import OF_THE_SWEEP, conform
-from energy.results.sweeps import Row, first_known, flags_of, measured, one_sweep, rows_of
+from energy.results.columns import CONSTANT_IN_A_SWEEP, conform
+from energy.results.rows import Row, first_known, flags_of, measured, rows_of
+from energy.results.sweeps import one_sweep
 from energy.words import count, energy_unit, figure, item, percent
 
 LEAST_SIZES = 4  # one more than the curve has parameters, so that a poor fit can show
@@ -115,7 +116,7 @@ def _predicted(rows: list[Row], curve: Curve, batch: int) -> Row:
         first_known(nearest["j_per_token_hi"] / nearest["j_per_token"] - 1, 0),
     )
     low, high = value * math.exp(-width), value * math.exp(width)
-    row = {name: nearest[name] for name in OF_THE_SWEEP}
+    row = {name: nearest[name] for name in CONSTANT_IN_A_SWEEP}
     row |= {"batch": batch, "j_per_token": value, "j_per_token_lo": low, "j_per_token_hi": high}
     for end, joule in (("", value), ("_lo", high), ("_hi", low)):
         row[f"total_saving_pct{end}"] = 100 * (1 - joule / joules[0])

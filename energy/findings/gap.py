@@ -9,7 +9,8 @@ from energy.errors import UsageError
 from energy.findings.caveats import caveats
 from energy.findings.limits import best_row
 from energy.results.roofs import roofline_of, sequences_per_pass
-from energy.results.sweeps import Row, known, measured, one_sweep, rows_of
+from energy.results.rows import Row, known, measured, rows_of
+from energy.results.sweeps import one_sweep
 from energy.words import count, item, listed
 from energy.workloads import workload_of
 

@@ -6,17 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from energy.findings.ceiling import FLAT, ceiling_cause, queued_rows
-from energy.results.sweeps import (
-    Row,
-    first_known,
-    flags_of,
-    known,
-    load_name,
-    measured,
-    one_sweep,
-    rows_of,
-    with_time_per_token,
-)
+from energy.results.rows import Row, first_known, flags_of, known, measured, rows_of
+from energy.results.sweeps import load_name, one_sweep, with_time_per_token
 from energy.words import capital, count, energy, figure, item, listed, percent
 
 LINEAR = 0.8  # the share of proportional speed below which scaling no longer counts as linear

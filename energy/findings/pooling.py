@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit
 
+from energy.results.columns import column_of
+from energy.results.rows import Row, known
 from energy.results.savings import half_width
-from energy.results.sweeps import Row, known
-
-_SIGNED = ("saving_", "total_saving_", "marginal_", "net_")
 
 
 class Estimate(NamedTuple):
@@ -31,7 +30,7 @@ def pooled(runs: list[Row], name: str) -> Estimate:
         return Estimate(*(runs[0].get(name + end, math.nan) for end in ("", "_lo", "_hi")))
     values = [run[name] for run in runs]
     mean, half = fmean(values), half_width(values)
-    least = -math.inf if name.startswith(_SIGNED) or min(values) < 0 else 0
+    least = -math.inf if min(values) < 0 else column_of(name).least
     return Estimate(mean, max(mean - half, least), mean + half)
 
 

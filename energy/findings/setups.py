@@ -7,37 +7,26 @@ import pandas as pd
 
 from energy.errors import UsageError
 from energy.findings.selection import Conditions, parse_conditions, select
-from energy.flags import join_flags, split_flags
-from energy.results.columns import OF_THE_SWEEP, conform
-from energy.results.sweeps import Row, known
+from energy.flags import FLAGS, join_flags, split_flags
+from energy.results.columns import Role, conform, names_with
+from energy.results.rows import Row, known, stated
 from energy.workloads import workload_of
 
 Key = tuple[object, ...]  # None stands for what is not stated
 
-LOADS = ("batch", "rate_per_s")
 # Only a run folder knows these, so a table that lacks them contradicts nothing.
 RECORDED = (
     *("engine_version", "model_revision", "prompts_sha256", "prompt_set"),
     *("power_limit_w", "window"),
 )
-# What people vary, in the order in which it is offered as the column to add.
-CHOSEN = (
+# The order in which they are offered as the column to add. Any other comes after these.
+_OFFERED_FIRST = (
     *("device", "n_devices", "model", "precision", "engine", "workload"),
-    *("prompt_tokens", "new_tokens", "engine_options", "label", "boundary", "meter"),
+    *("prompt_tokens", "new_tokens", "engine_options", "label", "boundary"),
 )
-# A run probes its device's roofs anew, so they differ between replicates.
-_OF_THE_OCCASION = ("run_id", "date", "bandwidth_gb_s", "tflops")
-SETUP = (
-    *dict.fromkeys(name for name in (*CHOSEN, *OF_THE_SWEEP) if name not in _OF_THE_OCCASION),
-    *RECORDED,
-    "conditions",
-)
-# These flags say that something else was measured. The others say how well.
-_CONDITIONS = {
-    *("estimated", "external", "wrong_device", "random_weights", "plain_path", "memory_excluded"),
-    *("mig_slice", "partial_offload", "unmetered_gpus", "implausible_power"),
-    *("on_battery", "low_power", "random_prompts"),
-}
+CHOSEN = tuple(dict.fromkeys([*_OFFERED_FIRST, *names_with(Role.SETUP)]))
+SETUP = (*CHOSEN, *names_with(Role.IMPLIED), *RECORDED, "conditions")
+_CONDITIONS = {name for name, flag in FLAGS.items() if flag.in_setup}
 _LENGTHS = ("prompt_tokens", "new_tokens")
 _SERVED_LENGTHS_AGREE = 1.05  # a server's lengths are measured means
 
@@ -80,7 +69,7 @@ def chosen_rows(
 
 
 def key_of(row: Row, names: Iterable[str]) -> Key:
-    return tuple(None if row[name] == "" or row[name] != row[name] else row[name] for name in names)
+    return tuple(row[name] if stated(row[name]) else None for name in names)
 
 
 def grouped(rows: Iterable[Row], names: Sequence[str]) -> dict[Key, list[Row]]:

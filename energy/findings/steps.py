@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import pandas as pd
 
-from energy.results.sweeps import Row, flags_of, known, measured, one_sweep, rows_of, unresolved
+from energy.results.rows import Row, flags_of, known, measured, rows_of, unresolved
+from energy.results.sweeps import one_sweep
 from energy.words import capital, change, count, energy, figure, item, listed, percent
 from energy.workloads import workload_of
 

@@ -6,10 +6,11 @@ from energy.errors import UsageError
 from energy.findings import cells
 from energy.findings.cells import Names
 from energy.findings.selection import Conditions, parse_conditions
-from energy.findings.setups import LOADS, chosen_rows, missing_keys, with_setups
-from energy.report.gather import Source, gather
+from energy.findings.setups import chosen_rows, missing_keys, with_setups
 from energy.report.text.pivot import Tabulated
-from energy.results.sweeps import known
+from energy.results.columns import LOADS
+from energy.results.rows import known
+from energy.sources.load import Source, open_sources, with_recorded_setup
 
 
 def table(
@@ -38,7 +39,7 @@ def tabulate(
     boundary: str | None,
 ) -> Tabulated:
     """By default the load runs across, and whatever tells the runs apart runs down."""
-    results = with_setups(gather(sources).results)
+    results = with_setups(with_recorded_setup(open_sources(sources)))
     down = cells.columns_named(results, rows, "--rows")
     across = cells.columns_named(results, columns, "--columns")
     value = cells.figure_named(results, value, "--value")

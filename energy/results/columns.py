@@ -1,108 +1,185 @@
-"""The columns of the results table, defined once."""
+"""The columns of the results table. Pooling, checks, datasets and captions ask the column."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from statistics import fmean
+from typing import Any, Literal
 
 import pandas as pd
 
+from energy.power.sensor import BOUNDARIES
 from energy.workloads import WORKLOADS
+
+
+class Role(Enum):
+    PER_RUN = auto()  # constant in a run, and free to differ between replicates
+    SETUP = auto()  # what people choose; runs that differ in it are never pooled
+    IMPLIED = auto()  # part of the set-up too, but it follows from those choices
+    LOAD = auto()
+    MEASURED = auto()  # a row's value combines those of its rounds
+    DERIVED = auto()  # worked out by `summarise`, from the rounds or from other rows
+
+
+PER_RUN, SETUP, IMPLIED, LOAD, MEASURED, DERIVED = Role
+INTERVAL_ENDS = ("_lo", "_hi")
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
     type: Literal["string", "integer", "number"]
-    unit: str
+    role: Role
     meaning: str
+    unit: str = ""
+    label: str = ""  # for people, where the name will not do; {item} is what the workload counts
+    value_label: str = ""  # of one value without a header, as in "{}-token prompt"
+    sign: Literal["positive", "not negative", "any"] = "not negative"
+    most: float = math.inf
+    choices: tuple[str, ...] = ()
+    pattern: str = ""  # a regular expression for the whole text
+    per_window: bool = False  # an engine may give it for each window, and windows.csv keeps it
+    combine: Callable[[Sequence[float]], float] = fmean  # of rounds
+    against: str = ""  # the batch size that it is held against: first_batch or previous_batch
+
+    @property
+    def least(self) -> float:
+        """Where an interval is cut off."""
+        return -math.inf if self.sign == "any" else 0.0
+
+    def allows(self, value: float) -> bool:
+        """A missing value is allowed."""
+        too_low = value <= 0 if self.sign == "positive" else value < self.least
+        return not (too_low or value > self.most)
 
 
-def _text(name: str, meaning: str) -> Column:
-    return Column(name, "string", "", meaning)
+def _text(name: str, role: Role, meaning: str, **rules: Any) -> Column:
+    return Column(name, "string", role, meaning, **rules)
 
 
-def _with_interval(name: str, unit: str, meaning: str) -> tuple[Column, ...]:
+def _count(name: str, role: Role, meaning: str, unit: str = "", **rules: Any) -> Column:
+    return Column(name, "integer", role, meaning, unit, **rules)
+
+
+def _number(name: str, role: Role, meaning: str, unit: str = "", **rules: Any) -> Column:
+    return Column(name, "number", role, meaning, unit, **rules)
+
+
+def _with_interval(column: Column) -> tuple[Column, ...]:
+    # Another tool's interval may reach past what the figure itself can be.
+    end = replace(column, label="", sign="any", most=math.inf, against="")
+    of = f"end of the 95% interval of {column.name}"
     return (
-        Column(name, "number", unit, meaning),
-        Column(f"{name}_lo", "number", unit, f"Lower end of the 95% interval of {name}"),
-        Column(f"{name}_hi", "number", unit, f"Upper end of the 95% interval of {name}"),
+        column,
+        replace(end, name=f"{column.name}_lo", meaning=f"Lower {of}"),
+        replace(end, name=f"{column.name}_hi", meaning=f"Upper {of}"),
     )
 
 
-_OF_THE_SWEEP = (
-    _text("run_id", "The run's name"),
-    _text("label", "The user's --label"),
-    _text("date", "The day the run began, in UTC (YYYY-MM-DD)"),
-    _text("source", "Who measured it: energy-per-token, or where the figure was published"),
-    _text("tool_version", "The version of energy-per-token that measured it"),
-    _text("device", "The processor that did the work"),
-    _text("device_class", "laptop, desktop or datacenter"),
-    Column("n_devices", "integer", "", "How many such processors shared the work"),
-    Column("bandwidth_gb_s", "number", "GB/s", "Memory bandwidth of one device"),
-    Column("tflops", "number", "TFLOP/s", "Dense matrix speed of one device at this precision"),
-    _text("engine", "The software that ran the model, with its code path"),
-    _text("model", "The model"),
-    _text("precision", "The format of the weights"),
-    Column("params_b", "number", "billions", "Parameters"),
-    Column("active_params_b", "number", "billions", "Parameters, less the experts a token skips"),
-    Column("weight_bytes", "integer", "bytes", "Size of all weights in memory"),
-    Column("kv_bytes_per_token", "integer", "bytes", "KV cache per token of one sequence"),
-    _text("workload", ", ".join(WORKLOADS)),
-    Column("prompt_tokens", "integer", "tokens", "Length of each prompt"),
-    Column("new_tokens", "integer", "tokens", "Tokens generated after each prompt"),
-    _text("meter", "What gave the power readings"),
-    _text("boundary", "What the meter sees: gpu, chip, module, system or wall"),
+_IDLE = _with_interval(
+    _number(
+        "idle_w", MEASURED, "Mean power at rest, with the model loaded", "W", label="idle power"
+    )
 )
-_IDLE = _with_interval("idle_w", "W", "Mean power at rest, with the model loaded")
-_OF_THE_LOAD = (
-    Column("batch", "integer", "", "Sequences asked for at once; empty if unknown or under a rate"),
-    Column("rate_per_s", "number", "1/s", "Arrival rate of requests, where that set the load"),
-    Column("achieved_batch", "number", "", "Mean number of sequences decoding"),
-    Column("peak_batch", "integer", "", "Most sequences decoding at once (servers)"),
-    Column("repeats", "integer", "", "Windows behind the row"),
-    Column("tokens_per_s", "number", "1/s", "Total speed"),
-    Column("ms_per_token", "number", "ms", "One sequence's time between tokens"),
-    Column("ttft_ms", "number", "ms", "Mean time to the first token (servers)"),
-    Column("latency_s", "number", "s", "Mean time from request to last token (servers)"),
-    Column("latency_p99_s", "number", "s", "Its 99th percentile, in the worst window (servers)"),
-    Column("errors", "integer", "", "Failed requests (servers)"),
-    Column("power_w", "number", "W", "Mean power in the windows"),
-    _IDLE[0],
-    *_with_interval(
-        "j_per_token",
-        "J",
-        "Gross energy per generated token (prompt token for prefill, image for classify)",
-    ),
-    Column("net_j_per_token", "number", "J", "Energy per token above idle"),
-    *_with_interval("saving_pct", "%", "Fall in j_per_token from the previous batch size measured"),
-    Column("saving_j_per_seq", "number", "J", "That fall divided by the sequences added"),
-    *_with_interval("total_saving_pct", "%", "Fall in j_per_token from the smallest batch size"),
-    *_with_interval("marginal_j", "J", "What one added sequence adds to the energy of a step"),
-    _text("flags", "Quality flags, joined by semicolons"),
-    Column("requests", "integer", "", "Finished requests behind the latencies (servers)"),
-    *_with_interval("j_per_request", "J", "Gross energy of a request, prefill included"),
-)
-_ENGINE_OPTIONS = _text("engine_options", "The user's --engine-option values, less paths and keys")
 # New columns go last, so that a program that counts columns finds the released ones in place.
-COLUMNS: tuple[Column, ...] = (*_OF_THE_SWEEP, *_OF_THE_LOAD, _ENGINE_OPTIONS, *_IDLE[1:])
-OF_THE_SWEEP = [column.name for column in (*_OF_THE_SWEEP, _ENGINE_OPTIONS)]
+COLUMNS: tuple[Column, ...] = (
+    _text("run_id", PER_RUN, "The run's name"),
+    _text("label", SETUP, "The user's --label"),
+    _text("date", PER_RUN, "The day the run began, in UTC (YYYY-MM-DD)",
+        pattern=r"\d{4}-\d{2}-\d{2}"),
+    _text("source", IMPLIED,
+        "Who measured it: energy-per-token, or where the figure was published"),
+    _text("tool_version", IMPLIED, "The version of energy-per-token that measured it"),
+    _text("device", SETUP, "The processor that did the work"),
+    _text("device_class", IMPLIED, "laptop, desktop or datacenter",
+        choices=("laptop", "desktop", "datacenter")),
+    _count("n_devices", SETUP, "How many such processors shared the work",
+        label="devices", sign="positive"),
+    # A run probes its device's roofs anew, so they differ between replicates.
+    _number("bandwidth_gb_s", PER_RUN, "Memory bandwidth of one device", "GB/s", sign="positive"),
+    _number("tflops", PER_RUN, "Dense matrix speed of one device at this precision", "TFLOP/s",
+        sign="positive"),
+    _text("engine", SETUP, "The software that ran the model, with its code path"),
+    _text("model", SETUP, "The model"),
+    _text("precision", SETUP, "The format of the weights"),
+    _number("params_b", IMPLIED, "Parameters", "billions",
+        label="parameters", value_label="{}B", sign="positive"),
+    _number("active_params_b", IMPLIED, "Parameters, less the experts a token skips", "billions",
+        label="active parameters", sign="positive"),
+    _count("weight_bytes", IMPLIED, "Size of all weights in memory", "bytes", sign="positive"),
+    _count("kv_bytes_per_token", IMPLIED, "KV cache per token of one sequence", "bytes"),
+    _text("workload", SETUP, ", ".join(WORKLOADS), choices=tuple(WORKLOADS)),
+    _count("prompt_tokens", SETUP, "Length of each prompt", "tokens",
+        label="prompt", value_label="{}-token prompt", per_window=True),
+    _count("new_tokens", SETUP, "Tokens generated after each prompt", "tokens",
+        label="answer", value_label="{}-token answer", per_window=True),
+    _text("meter", SETUP, "What gave the power readings"),
+    _text("boundary", SETUP, "What the meter sees: gpu, chip, module, system or wall",
+        choices=tuple(BOUNDARIES)),
+    _count("batch", LOAD, "Sequences asked for at once; empty if unknown or under a rate",
+        label="batch size", value_label="batch {}", sign="positive"),
+    _number("rate_per_s", LOAD, "Arrival rate of requests, where that set the load", "1/s",
+        label="requests/s", value_label="{} requests/s", sign="positive"),
+    _number("achieved_batch", MEASURED, "Mean number of sequences decoding", per_window=True),
+    _count("peak_batch", MEASURED, "Most sequences decoding at once (servers)",
+        per_window=True, combine=max),
+    _count("repeats", MEASURED, "Windows behind the row", sign="positive", combine=sum),
+    _number("tokens_per_s", MEASURED, "Total speed", "1/s", label="{item}s/s", sign="positive"),
+    _number("ms_per_token", MEASURED, "One sequence's time between tokens", "ms",
+        label="time between tokens", sign="positive", per_window=True),
+    _number("ttft_ms", MEASURED, "Mean time to the first token (servers)", "ms",
+        label="time to first token", per_window=True),
+    _number("latency_s", MEASURED, "Mean time from request to last token (servers)", "s",
+        label="mean latency", per_window=True),
+    _number("latency_p99_s", MEASURED, "Its 99th percentile, in the worst window (servers)", "s",
+        label="p99 latency", per_window=True, combine=max),
+    _count("errors", MEASURED, "Failed requests (servers)", per_window=True, combine=sum),
+    _number("power_w", MEASURED, "Mean power in the windows", "W", label="power", sign="positive"),
+    _IDLE[0],
+    *_with_interval(_number("j_per_token", DERIVED,
+        "Gross energy per generated token (prompt token for prefill, image for classify)", "J",
+        label="energy per {item}", sign="positive")),
+    _number("net_j_per_token", MEASURED, "Energy per token above idle", "J",
+        label="energy per {item} above idle", sign="any"),
+    *_with_interval(_number("saving_pct", DERIVED,
+        "Fall in j_per_token from the previous batch size measured", "%",
+        label="saving on the size before", sign="any", most=100, against="previous_batch")),
+    _number("saving_j_per_seq", DERIVED, "That fall divided by the sequences added", "J",
+        label="saving per added sequence", sign="any", against="previous_batch"),
+    *_with_interval(_number("total_saving_pct", DERIVED,
+        "Fall in j_per_token from the smallest batch size", "%",
+        label="saving on the first size", sign="any", most=100, against="first_batch")),
+    *_with_interval(_number("marginal_j", DERIVED,
+        "What one added sequence adds to the energy of a step", "J",
+        label="marginal energy", sign="any", against="previous_batch")),
+    _text("flags", DERIVED, "Quality flags, joined by semicolons"),
+    _count("requests", MEASURED, "Finished requests behind the latencies (servers)",
+        per_window=True, combine=sum),
+    *_with_interval(_number("j_per_request", DERIVED, "Gross energy of a request, prefill included",
+        "J",
+        label="energy per request")),
+    _text("engine_options", SETUP, "The user's --engine-option values, less paths and keys"),
+    *_IDLE[1:],
+)  # fmt: skip
 BY_NAME = {column.name: column for column in COLUMNS}
-NAMES = [column.name for column in COLUMNS]
+NAMES = list(BY_NAME)
 
-# Rows with equal keys are rounds of one measurement.
-KEY = ["run_id", "workload", "boundary", "batch", "rate_per_s"]
-# Columns that an engine may give for each window.
-WINDOW_FIGURES = [
-    "prompt_tokens",
-    "new_tokens",
-    "achieved_batch",
-    "peak_batch",
-    "ms_per_token",
-    "ttft_ms",
-    "latency_s",
-    "latency_p99_s",
-    "errors",
-    "requests",
-]
+
+def names_with(*roles: Role) -> list[str]:
+    return [column.name for column in COLUMNS if column.role in roles]
+
+
+def column_of(name: str) -> Column:
+    """Also for a column of the caller's own, of which nothing is known."""
+    return BY_NAME.get(name) or _number(name, MEASURED, "")
+
+
+LOADS = tuple(names_with(LOAD))
+CONSTANT_IN_A_SWEEP = names_with(PER_RUN, SETUP, IMPLIED)
+KEY = ["run_id", "workload", "boundary", *LOADS]  # rows with equal keys are rounds
+WINDOW_FIGURES = [column.name for column in COLUMNS if column.per_window]
+WITH_INTERVAL = [name for name in NAMES if f"{name}_lo" in BY_NAME]
 
 
 def conform(table: pd.DataFrame) -> pd.DataFrame:

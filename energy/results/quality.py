@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from energy.results.roofs import roofs_exceeded
-from energy.results.sweeps import flags_of, known, rows_of, sweep_key, with_flags
+from energy.results.rows import Row, flags_of, known, rows_of, sweep_key, table_of, with_flags
 
 DRIFT = 0.02  # the least change from first to last round that is worth a flag
 ABOVE_IDLE = 1.03  # a device that does the work draws at least this much more than at rest
@@ -37,24 +37,26 @@ def flag_results(results: pd.DataFrame, rounds: pd.DataFrame, tolerance_pct: flo
     if results.empty:
         return results
     noisy, drift = relative_width_pct(results) > tolerance_pct, _drifts(rounds)
-    raised = [{"noisy": wide, "drift": drift} for wide in noisy]
-    return flag_rows(with_flags(results, raised))
+    rows = zip(rows_of(results, by_load=False), noisy, strict=True)
+    return table_of(flag_rows([with_flags(row, noisy=wide, drift=drift) for row, wide in rows]))
 
 
-def flag_rows(results: pd.DataFrame) -> pd.DataFrame:
-    """Add the flags that a results table shows by itself, so that every way in gives the same."""
-    rows = rows_of(results, by_load=False)
+def flag_rows(rows: list[Row]) -> list[Row]:
+    """Add the flags that results show by themselves, so that every way in gives the same.
+
+    An earlier release, or another tool, may have missed one.
+    """
     saw_work = {sweep_key(row) for row in rows if row["power_w"] > ABOVE_IDLE * row["idle_w"]}
-    raised = [
-        {
-            "above_roof": bool(roofs_exceeded(row)),
-            "wrong_device": known(row["power_w"] + row["idle_w"])
+    return [
+        with_flags(
+            row,
+            above_roof=bool(roofs_exceeded(row)),
+            wrong_device=known(row["power_w"] + row["idle_w"])
             and sweep_key(row) not in saw_work
             and "estimated" not in flags_of(row),
-        }
+        )
         for row in rows
     ]
-    return with_flags(results, raised)
 
 
 def _drifts(rounds: pd.DataFrame) -> bool:

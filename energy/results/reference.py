@@ -17,4 +17,5 @@ def columns_table() -> str:
 
 
 def flags_table() -> str:
-    return markdown_table(("Flag", "Meaning and remedy"), ((f"`{n}`", FLAGS[n]) for n in FLAGS))
+    rows = ((f"`{name}`", flag.effect.value, str(flag)) for name, flag in FLAGS.items())
+    return markdown_table(("Flag", "Effect", "Meaning and remedy"), rows)

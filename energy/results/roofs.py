@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from energy.flags import join_flags
-from energy.results.sweeps import (
+from energy.results.rows import (
     Row,
     first_known,
     flags_of,
     known,
     measured,
-    one_sweep,
     rows_of,
+    table_of,
     with_flags,
 )
+from energy.results.sweeps import one_sweep
 from energy.specs.devices import find_device
 from energy.specs.models import precision_bits
 from energy.workloads import workload_of
@@ -163,5 +164,5 @@ def roofs_exceeded(row: Row, given: Roofline | None = None) -> set[str]:
 def flag_above_roof(results: pd.DataFrame, roofs: Roofline) -> pd.DataFrame:
     """Against roofs that the user has stated, in place of those checked when a run is loaded."""
     rows = rows_of(results, by_load=False)
-    results = results.assign(flags=[join_flags(flags_of(row) - {"above_roof"}) for row in rows])
-    return with_flags(results, [{"above_roof": bool(roofs_exceeded(r, roofs))} for r in rows])
+    cleared = (row | {"flags": join_flags(flags_of(row) - {"above_roof"})} for row in rows)
+    return table_of(with_flags(row, above_roof=bool(roofs_exceeded(row, roofs))) for row in cleared)

@@ -2,33 +2,39 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from energy.flags import join_flags
-from energy.results.columns import BY_NAME, COLUMNS, conform
-from energy.results.records import Record
-from energy.results.sweeps import flags_of, sweep_key
+from energy.results.columns import BY_NAME, COLUMNS, INTERVAL_ENDS, WITH_INTERVAL, Column, Role
+from energy.results.rows import (
+    Row,
+    first_known,
+    flags_of,
+    known,
+    load_key,
+    row_of,
+    rows_of,
+    stated,
+    sweep_key,
+    table_of,
+    with_flags,
+)
 from energy.workloads import workload_of
 
-Rounds = Mapping[int, float]  # a value for each round, by its number
+Rounds = Mapping[float, float]  # a value for each round, by its number
 
 SHORTER_STEP = 0.02  # the least fall in a step's time that is worth a flag
 
-_COMBINE: dict[str, Callable[[list[float]], float]] = {
-    "errors": sum,
-    "requests": sum,
-    "peak_batch": max,
-    "latency_p99_s": max,
-}
-_TEXT = {column.name for column in COLUMNS if column.type == "string"}
-_DERIVED = ("j_per_token", "j_per_request", "saving_pct", "total_saving_pct", "marginal_j")
+_ESTIMATED = [name for name in WITH_INTERVAL if BY_NAME[name].role is Role.DERIVED]
+_WHOLE = [column.name for column in COLUMNS if column.type == "integer"]
 _SCALES = {"marginal_j": "j_per_token"}  # what a figure that can be zero is rounded against
 
 
@@ -36,30 +42,30 @@ _SCALES = {"marginal_j": "j_per_token"}  # what a figure that can be zero is rou
 class _Point:
     """One load. The mean of `energies`, in J/token, is the row's."""
 
-    row: Record
+    row: Row
     energies: Rounds
     speeds: Rounds
-    given: Record  # the table's own row, if it had only one for this load
+    given: Row | None  # the table's own row, if it had only one for this load
 
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
-    """The results table for a table of rounds. A results table passes through unchanged.
+    """The results table for a table of rounds. A results table passes through unchanged."""
+    return table_of(summarise_rows(rows_of(table, by_load=False)))
 
-    Rows with equal keys are rounds: in order, or as a `round` column numbers them.
-    """
-    sweeps: dict[object, dict[tuple[float, float], list[Record]]] = defaultdict(dict)
-    for record in table.to_dict("records"):
-        row = {str(name): value for name, value in record.items() if not pd.isna(value)}
-        load = row.get("batch", math.inf), row.get("rate_per_s", 0)
-        sweeps[sweep_key(row)].setdefault(load, []).append(_complete(row))
+
+def summarise_rows(rounds: Iterable[Row]) -> list[Row]:
+    """Rows with equal keys are rounds: in order, or as a `round` column numbers them."""
+    sweeps: dict[object, dict[tuple[float, ...], list[Row]]] = defaultdict(dict)
+    for row in rounds:
+        sweeps[sweep_key(row)].setdefault(load_key(row), []).append(_complete(row.copy()))
     results = []
     for loads in sweeps.values():
         points = [_pool(loads[load]) for load in sorted(loads)]
-        sized = [p for p in points if "batch" in p.row and "predicted" not in flags_of(p.row)]
+        sized = [p for p in points if known(p.row["batch"]) and "predicted" not in flags_of(p.row)]
         _add_savings([point for point in sized if point.energies])
         _flag_shorter_steps([point for point in sized if point.speeds])
         results += [_within_bounds(_with_given_intervals(point)) for point in points]
-    return conform(pd.DataFrame(results))
+    return results
 
 
 def half_width(values: list[float]) -> float:
@@ -70,58 +76,61 @@ def half_width(values: list[float]) -> float:
     return float(stdtrit(len(values) - 1, 0.975) * error)
 
 
-def _complete(row: Record) -> Record:
+def _complete(row: Row) -> Row:
     """Fill in whichever of speed, power and the energies follows from the others."""
-    speed, power, energy = (row.get(name) for name in ("tokens_per_s", "power_w", "j_per_token"))
-    if speed and power is not None:
-        row.setdefault("j_per_token", power / speed)
-    elif speed and energy:
+    speed, power, energy = row["tokens_per_s"], row["power_w"], row["j_per_token"]
+    if speed > 0 and known(power):
+        row["j_per_token"] = first_known(energy, power / speed)
+    elif speed > 0 and energy > 0:
         row["power_w"] = energy * speed
-    elif power and energy and speed is None:
+    elif power > 0 and energy > 0 and not known(speed):
         row["tokens_per_s"] = power / energy
-    if workload_of(row.get("workload")).whole_requests and "j_per_request" not in row:
-        for end in ("", "_lo", "_hi"):
-            if f"j_per_token{end}" in row and "new_tokens" in row:
-                row[f"j_per_request{end}"] = row[f"j_per_token{end}"] * row["new_tokens"]
+    if workload_of(row["workload"]).whole_requests and not known(row["j_per_request"]):
+        for end in ("", *INTERVAL_ENDS):
+            row[f"j_per_request{end}"] = row[f"j_per_token{end}"] * row["new_tokens"]
     return row
 
 
-def _pool(rows: list[Record]) -> _Point:
-    numbered = {row.get("round", index): row for index, row in enumerate(rows)}
+def _pool(rows: list[Row]) -> _Point:
+    numbered = {first_known(row.get("round", math.nan), i): row for i, row in enumerate(rows)}
     # A round that lacks its energy is left out whole, so that speed and energy describe one time.
-    rounds = {n: row for n, row in numbered.items() if row.get("j_per_token")} or numbered
-    pooled: Record = {}
-    for name in {name for row in rows for name in row} & BY_NAME.keys():
-        if name.startswith(("saving_", *_DERIVED)):
-            continue
-        counted = rounds.values() if name in ("tokens_per_s", "power_w") else rows
-        if values := [row[name] for row in counted if name in row]:
-            alike = name in _TEXT or (name not in _COMBINE and len(set(values)) == 1)
-            pooled[name] = values[0] if alike else _COMBINE.get(name, fmean)(values)
-    pooled["flags"] = join_flags(flags_of(*rows))
-    pooled["repeats"] = sum(row.get("repeats", 1) for row in rounds.values())
+    rounds = {n: row for n, row in numbered.items() if row["j_per_token"] > 0} or numbered
+    pooled = row_of({"flags": join_flags(flags_of(*rows))})
+    for column in COLUMNS:
+        counted = rounds.values() if column.name in ("tokens_per_s", "power_w") else rows
+        if column.role is not Role.DERIVED:
+            pooled[column.name] = _combined(column, [row[column.name] for row in counted])
+    pooled["repeats"] = sum(first_known(row["repeats"], 1) for row in rounds.values())
 
     speeds = _column(rounds, "tokens_per_s")
     energies = _as_ratio_of_means(_column(rounds, "j_per_token"), speeds)
-    speed, workload = pooled.get("tokens_per_s"), workload_of(pooled.get("workload"))
+    speed = pooled["tokens_per_s"] or math.nan
     if energies:
         energy = fmean(energies.values())
         _set(pooled, "j_per_token", energy, half_width(list(energies.values())))
-        if "idle_w" in pooled and speed and (len(rows) > 1 or "net_j_per_token" not in pooled):
-            pooled["net_j_per_token"] = energy - pooled["idle_w"] / speed
+        net, given = energy - pooled["idle_w"] / speed, pooled["net_j_per_token"]
+        pooled["net_j_per_token"] = first_known(*((net, given) if rows[1:] else (given, net)))
     if each := _column(rounds, "j_per_request"):
-        rates = {n: rounds[n].get("power_w", 0) / joules for n, joules in each.items()}
+        rates = {n: rounds[n]["power_w"] / joules for n, joules in each.items()}
         values = list(_as_ratio_of_means(each, rates).values())
         _set(pooled, "j_per_request", fmean(values), half_width(values))
     # A server's speed includes queueing and prefill, so it gives no time between tokens.
-    served = pooled.keys() & {"ttft_ms", "latency_s", "latency_p99_s", "peak_batch"}
-    if speed and "batch" in pooled and workload.decode_only and not served:
-        pooled.setdefault("ms_per_token", 1000 * pooled["batch"] / speed)
-    return _Point(pooled, energies, speeds, rows[0] if len(rows) == 1 else {})
+    served = any(known(pooled[n]) for n in ("ttft_ms", "latency_s", "latency_p99_s", "peak_batch"))
+    if workload_of(pooled["workload"]).decode_only and not served:
+        pooled["ms_per_token"] = first_known(pooled["ms_per_token"], 1000 * pooled["batch"] / speed)
+    pooled |= {name: round(pooled[name]) for name in _WHOLE if known(pooled[name])}
+    return _Point(pooled, energies, speeds, None if rows[1:] else rows[0])
 
 
-def _column(rounds: Mapping[int, Record], name: str) -> Rounds:
-    return {number: row[name] for number, row in rounds.items() if row.get(name)}
+def _combined(column: Column, cells: list[Any]) -> Any:
+    values = list(filter(stated, cells)) or cells[:1]
+    # The mean of equal values could differ from them in its last digit.
+    alike = column.combine is fmean and len(set(values)) == 1
+    return values[0] if alike or column.type == "string" else column.combine(values)
+
+
+def _column(rounds: Mapping[float, Row], name: str) -> Rounds:
+    return {number: row[name] for number, row in rounds.items() if row[name] > 0}
 
 
 def _as_ratio_of_means(energies: Rounds, speeds: Rounds) -> Rounds:
@@ -158,13 +167,13 @@ def _add_savings(points: list[_Point]) -> None:
 def _flag_shorter_steps(points: list[_Point]) -> None:
     """More sequences are more work, so a quicker step means that the software changed kernels."""
     for before, point in pairwise(points):
-        if workload_of(point.row.get("workload")).served:
+        if workload_of(point.row["workload"]).served:
             return
         for other in (before, points[0]):
             gain, half = _ratio(point.speeds, other.speeds)
             sizes = point.row["batch"] / other.row["batch"]
             if gain - half > sizes and gain > sizes * (1 + SHORTER_STEP):
-                point.row["flags"] = join_flags(flags_of(point.row) | {"kernel_change"})
+                point.row.update(with_flags(point.row, kernel_change=True))
 
 
 def _ratio(above: Rounds, below: Rounds) -> tuple[float, float]:
@@ -193,28 +202,27 @@ def _half_width_of_difference(one: Rounds, other: Rounds, factor: float) -> floa
     return float(stdtrit(freedom, 0.975) * math.sqrt(variances.sum()))
 
 
-def _set(row: Record, name: str, value: float, half: float) -> None:
+def _set(row: Row, name: str, value: float, half: float) -> None:
     row.update({name: value, f"{name}_lo": value - half, f"{name}_hi": value + half})
 
 
-def _within_bounds(row: Record) -> Record:
+def _within_bounds(row: Row) -> Row:
     """No energy is below zero, and so no saving is above all of it."""
-    for name in row.keys() & {"j_per_token_lo", "j_per_request_lo"}:
-        row[name] = max(row[name], 0.0)
-    for name in row.keys() & {"saving_pct_hi", "total_saving_pct_hi"}:
-        row[name] = min(row[name], 100.0)
+    for name in _ESTIMATED:
+        row[f"{name}_lo"] = max(row[f"{name}_lo"], BY_NAME[name].least)
+        row[f"{name}_hi"] = min(row[f"{name}_hi"], BY_NAME[name].most)
     return row
 
 
-def _with_given_intervals(point: _Point) -> Record:
+def _with_given_intervals(point: _Point) -> Row:
     """Keep the table's own intervals, unless dropped rows have changed what a figure compares."""
     row, given = point.row, point.given
-    for name in _DERIVED:
-        ends = {end: given[end] for end in (f"{name}_lo", f"{name}_hi") if end in given}
-        if name not in row or len(ends) < 2:
-            continue
-        low, high = ends.values()
+    if given is None:
+        return row
+    for name in _ESTIMATED:
+        low, value, high = given[f"{name}_lo"], given[name], given[f"{name}_hi"]
         slack = 0.5 if name.endswith("_pct") else 0.01 * row[_SCALES.get(name, name)]
-        if abs(given[name] - row[name]) <= slack if name in given else low <= row[name] <= high:
-            row.update(ends, **{name: given.get(name, row[name])})
+        agrees = abs(value - row[name]) <= slack if known(value) else low <= row[name] <= high
+        if agrees and known(low + high):
+            row.update({name: first_known(value, row[name]), f"{name}_lo": low, f"{name}_hi": high})
     return row

@@ -1,27 +1,15 @@
-"""Taking one sweep out of a results table, and reading its rows."""
+"""Taking one sweep out of a results table, and naming it."""
 
-import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import pandas as pd
 
 from energy.errors import EnergyError, UsageError
-from energy.flags import join_flags, split_flags
+from energy.flags import marks_of
 from energy.power.sensor import BOUNDARIES
-from energy.results.columns import COLUMNS
+from energy.results.rows import Row, first_known, flags_of, known, measured, rows_of
 from energy.words import capital, count, listed
 from energy.workloads import workload_of
-
-Row = dict[str, Any]  # a missing number is NaN, which fails every comparison; missing text is ""
-
-_MISSING: Row = {column.name: "" if column.type == "string" else math.nan for column in COLUMNS}
-_LOADS = ("batch", "rate_per_s")
-_WARNINGS = {
-    "estimated": "ESTIMATED, not measured",
-    "wrong_device": "the meter cannot see the working device",
-    "external": "measured by others",
-}
 
 
 def one_sweep(
@@ -52,27 +40,6 @@ def sweeps_of(tables: Iterable[pd.DataFrame]) -> list[list[Row]]:
     return [rows_of(one_sweep(run)) for run in each_run(*tables)]
 
 
-def rows_of(table: pd.DataFrame, by_load: bool = True) -> list[Row]:
-    """The rows, each with every column; by rising load, or else as they come."""
-    missing: Row = dict.fromkeys(table.columns, math.nan) | _MISSING
-    rows = [
-        missing | {str(name): value for name, value in record.items() if not pd.isna(value)}
-        for record in table.to_dict("records")
-    ]
-    if by_load:
-        rows.sort(key=lambda r: [r[n] if known(r[n]) else math.inf for n in _LOADS])
-    return rows
-
-
-def measured(rows: list[Row], *needed: str) -> list[Row]:
-    """The rows that are not predictions, and have a figure above zero in each of these columns."""
-    return [
-        row
-        for row in rows
-        if "predicted" not in flags_of(row) and all(row[name] > 0 for name in needed)
-    ]
-
-
 def with_time_per_token(rows: list[Row]) -> list[Row]:
     """Where a table has no time between tokens, batch ÷ speed stands in.
 
@@ -86,36 +53,6 @@ def with_time_per_token(rows: list[Row]) -> list[Row]:
         else row
         for row in rows
     ]
-
-
-def known(value: float) -> bool:
-    return math.isfinite(value)
-
-
-def first_known(*values: float) -> float:
-    return next(filter(known, values), math.nan)
-
-
-def flags_of(*rows: Mapping[str, Any]) -> set[str]:
-    return split_flags(*(row.get("flags") for row in rows))
-
-
-def with_flags(results: pd.DataFrame, raised: Iterable[Mapping[str, bool]]) -> pd.DataFrame:
-    """The table with, in each row, the flags that are true for it."""
-    cells = [
-        join_flags(split_flags(cell) | {name for name in new if new[name]})
-        for cell, new in zip(results["flags"], raised, strict=True)
-    ]
-    return results.assign(flags=pd.Series(cells, results.index, dtype=object))
-
-
-def sweep_key(row: Mapping[str, Any]) -> tuple[object, ...]:
-    return row.get("run_id"), row.get("workload"), row.get("boundary")
-
-
-def unresolved(row: Row, name: str) -> bool:
-    """Does the figure's interval span zero?"""
-    return bool(row[f"{name}_lo"] <= 0 <= row[f"{name}_hi"])
 
 
 def load_name(row: Row) -> str:
@@ -137,8 +74,7 @@ def coverage(row: Row) -> str:
 
 def warnings_of(rows: list[Row]) -> list[str]:
     """What must go with these figures wherever they are shown."""
-    flags = flags_of(*rows)
-    return [text for name, text in _WARNINGS.items() if name in flags]
+    return marks_of(flags_of(*rows))
 
 
 def title_of(row: Row) -> str:

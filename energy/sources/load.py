@@ -1,6 +1,8 @@
 """Opening a SOURCE: a run folder, a folder of them, a table, or the id of a shipped run."""
 
 import logging
+from collections import Counter
+from collections.abc import Iterable
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -8,13 +10,26 @@ from pathlib import Path
 import pandas as pd
 
 from energy.errors import EnergyError, UsageError
+from energy.findings.selection import some_of
+from energy.findings.setups import grouped
 from energy.readers.sweeps.read import read_table
+from energy.results.columns import KEY
 from energy.results.quality import flag_rows
-from energy.results.savings import summarise
-from energy.sources.runs import find_runs, merged_results
-from energy.sources.shipped import shipped_ids, shipped_runs
-from energy.store.derive import read_results
-from energy.store.folder import MANIFEST, RESULTS, read_manifest
+from energy.results.rows import rows_of
+from energy.results.savings import summarise_rows
+from energy.sources.inputs import find_inputs
+from energy.sources.runs import (
+    OpenedRun,
+    read_run,
+    results_table,
+    runs_in,
+    with_own_names,
+    without_copies,
+)
+from energy.sources.shipped import shipped_ids, shipped_rows
+from energy.store.folder import MANIFEST, RESULTS
+
+Source = pd.DataFrame | str | PathLike[str]
 
 _log = logging.getLogger(__name__)
 
@@ -24,88 +39,117 @@ def load(source: str | PathLike[str] | None = None, run: str | None = None) -> p
 
     With no source, that of all shipped runs. `run` picks one run out of several.
     """
-    results = shipped_runs() if source is None else _open(source)
-    if run is None:
-        return results
-    chosen = results[results["run_id"] == run]
-    if chosen.empty:
-        raise UsageError(f"There is no run {run!r} in this source.", _choices(results))
-    return chosen.reset_index(drop=True)
+    runs = runs_in(shipped_rows()) if source is None else open_source(source)
+    return results_table(runs if run is None else [_named(runs, run)])
 
 
-def load_one(source: str, run: str | None = None) -> pd.DataFrame:
-    """As `load`, for commands that speak of a single run."""
-    results = load(source, run)
-    if results["run_id"].nunique() > 1:
-        raise UsageError(f"{source} holds several runs.", _choices(results))
-    return results
+def open_run(source: str, run: str | None = None) -> OpenedRun:
+    """For commands that speak of a single run."""
+    runs = open_source(source)
+    if run is None and len(runs) > 1:
+        raise UsageError(f"{source} holds several runs.", _choices(runs))
+    return runs[0] if run is None else _named(runs, run)
 
 
-def _run_folder(source: str | PathLike[str]) -> Path | None:
-    """The run folder that a source names, if it is one."""
+def open_sources(sources: Iterable[Source]) -> list[OpenedRun]:
+    """Every run counts once, and has a name of its own."""
+    runs = [run for source in sources for run in open_source(source)]
+    if not runs:
+        raise UsageError("There is no run to show.", "Name a run folder, a study or a table.")
+    return with_own_names(without_copies(runs))
+
+
+def with_recorded_setup(runs: Iterable[OpenedRun]) -> pd.DataFrame:
+    """The runs' rows, with the caller's own columns and what only a run folder knows."""
+    recorded = ((run, run.manifest.recorded_setup() if run.manifest else {}) for run in runs)
+    return pd.DataFrame([row | setup for run, setup in recorded for row in run.rows])
+
+
+def open_source(source: Source) -> list[OpenedRun]:
+    if isinstance(source, pd.DataFrame):
+        return _open_results(source)
     path = Path(source).expanduser()
     folder = path.parent if path.name == MANIFEST else path
     try:
-        return folder if (folder / MANIFEST).is_file() else None
+        is_run = (folder / MANIFEST).is_file()
     except OSError as error:
         raise EnergyError(f"Cannot open {source}: {error.strerror}.", "Check the path.") from error
-
-
-def run_folders(source: str | PathLike[str]) -> dict[str, Path]:
-    """The folder behind each `run_id` of `load(source)`. Tables and shipped runs have none."""
-    if folder := _run_folder(source):
-        return {read_manifest(folder).run_id: folder}
-    path = Path(source).expanduser()
-    return {name: run.folder for name, run in find_runs(path).items()} if _is_parent(path) else {}
-
-
-def _is_parent(path: Path) -> bool:
-    return path.is_dir() and not (path / RESULTS).is_file()
-
-
-def _open(source: str | PathLike[str]) -> pd.DataFrame:
-    if folder := _run_folder(source):
-        results = read_results(folder)
-        if results.empty:
-            raise EnergyError(
-                f"{folder} has no finished window yet.",
-                f"Continue it with `energy run --resume {folder}`.",
-            )
-        return results
-    path = Path(source).expanduser()
-    if _is_parent(path):
-        return _open_parent(path)
+    if is_run:
+        return [_open_folder(folder)]
     if path.is_dir():
+        if not (path / RESULTS).is_file():
+            return _open_parent(path)
         if any(path.glob(f"*/{MANIFEST}")):
             _log.warning("Reading %s, and not the run folders beside it.", path / RESULTS)
         path /= RESULTS
     if str(source) == "-" or path.exists():
-        return flag_rows(summarise(read_table(path)))
-    if str(source) in (ids := shipped_ids()):
-        return shipped_runs(str(source))
-    close = get_close_matches(str(source), ids, 1)
+        rounds = rows_of(read_table(path), by_load=False)
+        return runs_in(flag_rows(summarise_rows(rounds)), path)
+    if rows := shipped_rows(str(source)):
+        return runs_in(rows)
+    close = get_close_matches(str(source), shipped_ids(), 1)
     raise EnergyError(
         f"There is no file, folder or shipped run called {source}.",
         f"Did you mean {close[0]}?" if close else "`energy dataset list` shows the shipped runs.",
     )
 
 
-def _open_parent(path: Path) -> pd.DataFrame:
-    runs = find_runs(path, _log.warning)
-    results = merged_results(runs)
-    if results.empty:
+def _open_results(results: pd.DataFrame) -> list[OpenedRun]:
+    rows = rows_of(results, by_load=False)
+    for same in grouped(rows, KEY).values():
+        if len(same) > 1:
+            raise UsageError(
+                f"The run {same[0]['run_id'] or 'run'} has several rows for one load.",
+                "Give each run its own run_id, or pass the tables one by one.",
+            )
+    return runs_in(rows)
+
+
+def _open_folder(folder: Path) -> OpenedRun:
+    run = read_run(folder, exact=True)
+    if not run.rows:
         raise EnergyError(
-            f"No run in {path} has a finished window yet."
+            f"{folder} has no finished window yet.",
+            f"Continue it with `energy run --resume {folder}`.",
+        )
+    return run
+
+
+def _open_parent(parent: Path) -> list[OpenedRun]:
+    """The runs at any depth. Where names clash, a run is called by its path from here."""
+    runs = []
+    for found in find_inputs(parent):
+        if found.kind == "run" and (found.path / MANIFEST).exists():
+            runs.append(read_run(found.path))
+        elif found.kind == "run" or found.path.name == RESULTS:
+            _log.warning("Left out %s: there is no %s with it.", found.path, MANIFEST)
+    runs = without_copies(runs, _log.warning)
+    if not any(run.rows for run in runs):
+        raise EnergyError(
+            f"No run in {parent} has a finished window yet."
             if runs
-            else f"{path} is not a run folder, and holds none: no {MANIFEST} or {RESULTS}.",
+            else f"{parent} is not a run folder, and holds none: no {MANIFEST} or {RESULTS}.",
             "Name a folder that `energy run` or `energy study` wrote, or a table.",
         )
-    for name in sorted(runs.keys() - set(results["run_id"])):
-        _log.warning("Left out %s: it has no finished window yet.", runs[name].folder)
-    return results
+    while len(uses := Counter(run.name for run in runs)) < len(runs):
+        runs = [_named_by_path(run, parent) if uses[run.name] > 1 else run for run in runs]
+    for run in runs:
+        if not run.rows:
+            _log.warning("Left out %s: it has no finished window yet.", run.path)
+    return [run for run in runs if run.rows]
 
 
-def _choices(results: pd.DataFrame, most: int = 12) -> str:
-    ids = [str(name) for name in results["run_id"].dropna().unique()]
-    more = f" and {len(ids) - most} more" if len(ids) > most else ""
-    return f"Choose one with --run: {', '.join(ids[:most])}{more}."
+def _named_by_path(run: OpenedRun, parent: Path) -> OpenedRun:
+    assert run.path
+    return run.renamed(run.path.relative_to(parent).as_posix())
+
+
+def _named(runs: list[OpenedRun], name: str) -> OpenedRun:
+    for run in runs:
+        if run.name == name:
+            return run
+    raise UsageError(f"There is no run {name!r} in this source.", _choices(runs))
+
+
+def _choices(runs: list[OpenedRun]) -> str:
+    return f"Choose one with --run: {some_of(run.name for run in runs)}."

@@ -1,72 +1,120 @@
-"""A folder of runs, perhaps copied together from several machines, as one results table."""
+"""An opened run, and the rules by which each counts once and has a name of its own."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from energy.results.columns import conform
-from energy.results.records import Record
-from energy.sources.inputs import find_inputs
+from energy.findings.setups import CHOSEN, grouped, key_of
+from energy.results.rows import Row, by_run, first_known, rows_of, table_of
 from energy.store.derive import read_results
-from energy.store.folder import MANIFEST, RESULTS, read_manifest, read_windows
+from energy.store.folder import read_manifest
 from energy.store.manifest import Manifest
-from energy.store.seal import sealed_records
+from energy.store.seal import sealed_rows
+
+_SWEEP = ("workload", "boundary")
 
 
 @dataclass(frozen=True)
-class StoredRun:
-    folder: Path
-    manifest: Manifest
+class OpenedRun:
+    name: str  # the `run_id` of its rows
+    rows: list[Row]
+    path: Path | None = None  # what it was read from
+    manifest: Manifest | None = None  # if that is a run folder
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path if self.manifest else None
+
+    @property
+    def results(self) -> pd.DataFrame:
+        return table_of(self.rows)
+
+    def renamed(self, name: str) -> "OpenedRun":
+        return replace(self, name=name, rows=[row | {"run_id": name} for row in self.rows])
+
+    def is_copy_of(self, other: "OpenedRun") -> bool:
+        """Of two runs that were stored under one name. A copy may have come less far."""
+        if self.manifest and other.manifest:
+            return self.manifest.birth == other.manifest.birth
+        return not self._sweep_figures.isdisjoint(other._sweep_figures)
+
+    @cached_property
+    def _sweep_figures(self) -> set[object]:
+        return {
+            (key_of(rows[0], CHOSEN), frozenset(map(_rounded, rows)))
+            for rows in grouped(self.rows, _SWEEP).values()
+        }
 
 
-def find_runs(parent: Path, say: Callable[[str], None] = lambda _: None) -> dict[str, StoredRun]:
-    """The runs at any depth, by name. Where names clash, a run is called by its path from here."""
-    copies: dict[str, list[StoredRun]] = defaultdict(list)
-    for found in find_inputs(parent):
-        if found.kind == "run" and (found.path / MANIFEST).exists():
-            run = StoredRun(found.path, read_manifest(found.path))
-            copies[_identity(run.manifest)].append(run)
-        elif found.kind == "run" or found.path.name == RESULTS:
-            say(f"Left out {found.path}: there is no {MANIFEST} with it.")
-    runs = [_fullest(same, say) for same in copies.values()]
-    names = [run.manifest.run_id for run in runs]
-    while len(uses := Counter(names)) < len(names):
-        names = [
-            run.folder.relative_to(parent).as_posix() if uses[name] > 1 else name
-            for name, run in zip(names, runs, strict=True)
-        ]
-    return dict(zip(names, runs, strict=True))
+def _rounded(row: Row) -> str:
+    return f"{row['j_per_token']:.5g} {row['tokens_per_s']:.5g}"
 
 
-def merged_results(runs: Mapping[str, StoredRun]) -> pd.DataFrame:
-    """The runs' rows, each with its name here as `run_id`."""
-    rows = [row | {"run_id": name} for name, run in runs.items() for row in _rows(run)]
-    return conform(pd.DataFrame(rows))
+def read_run(folder: Path, exact: bool = False) -> OpenedRun:
+    """A sealed run's stored rows have nine digits. They are the same on every machine, and many
+    times quicker to get than the `exact` ones, which come from the raw samples.
+    """
+    manifest = read_manifest(folder)
+    rows = None if exact else sealed_rows(folder, manifest)
+    rows = rows or rows_of(read_results(folder, manifest), by_load=False)
+    return OpenedRun(manifest.run_id, rows, folder, manifest)
 
 
-def _rows(run: StoredRun) -> list[Record]:
-    """A sealed run's stored rows are many times quicker to get than its raw samples' are."""
-    if sealed := sealed_records(run.folder, run.manifest):
-        return sealed
-    records = read_results(run.folder, run.manifest).to_dict("records")
-    return [{str(k): value for k, value in row.items() if not pd.isna(value)} for row in records]
+def runs_in(rows: Iterable[Row], path: Path | None = None) -> list[OpenedRun]:
+    return [OpenedRun(name, own, path) for name, own in by_run(rows).items()]
 
 
-def _identity(manifest: Manifest) -> str:
-    """Equal for two copies of one run, however far each had come."""
-    starts = [(p.unix_s, p.clock_s, [s.meter for s in p.sensors]) for p in manifest.parts[:1]]
-    return repr((manifest.run_id, starts, manifest.columns))
+def results_table(runs: Iterable[OpenedRun]) -> pd.DataFrame:
+    return table_of(row for run in runs for row in run.rows)
 
 
-def _fullest(copies: list[StoredRun], say: Callable[[str], None]) -> StoredRun:
+def folders_of(runs: Iterable[OpenedRun]) -> dict[str, Path]:
+    return {run.name: run.folder for run in runs if run.folder}
+
+
+def without_copies(
+    runs: Iterable[OpenedRun], say: Callable[[str], None] = lambda _: None
+) -> list[OpenedRun]:
     """A copy that counted as a second run would pass for a replicate."""
-    if len(copies) == 1:
-        return copies[0]
-    kept = max(copies, key=lambda run: (len(read_windows(run.folder)), bool(run.manifest.sha256)))
-    for run in copies:
-        if run is not kept:
-            say(f"Left out {run.folder}: it is a copy of {kept.folder}.")
+    originals: list[list[OpenedRun]] = []  # each with its copies
+    namesakes: dict[str, list[list[OpenedRun]]] = defaultdict(list)
+    for run in runs:
+        candidates = namesakes[run.manifest.run_id if run.manifest else run.name]
+        if copies := next((same for same in candidates if any(map(run.is_copy_of, same))), None):
+            copies.append(run)
+        else:
+            candidates.append([run])
+            originals.append(candidates[-1])
+    return [_merged(copies, say) for copies in originals]
+
+
+def _merged(copies: list[OpenedRun], say: Callable[[str], None]) -> OpenedRun:
+    """The fullest copy, with any sweep that only another has."""
+    kept, *others = sorted(copies, key=_fullness, reverse=True)
+    for other in others:
+        say(f"Left out {other.path}: it is a copy of {kept.path}.")
+        had = grouped(kept.rows, _SWEEP)
+        more = [row for row in other.rows if key_of(row, _SWEEP) not in had]
+        kept = replace(kept, rows=kept.rows + more).renamed(kept.name)
     return kept
+
+
+def _fullness(run: OpenedRun) -> tuple[float, bool, bool]:
+    windows = sum(first_known(row["repeats"], 1) for row in run.rows)
+    return windows, bool(run.manifest), bool(run.manifest and run.manifest.sha256)
+
+
+def with_own_names(runs: Iterable[OpenedRun]) -> list[OpenedRun]:
+    """Later namesakes are numbered."""
+    named: dict[str, OpenedRun] = {}
+    for run in runs:
+        name, number = run.name or "run", 1
+        while name in named:
+            number += 1
+            name = f"{run.name or 'run'} ({number})"
+        named[name] = run.renamed(name)
+    return list(named.values())

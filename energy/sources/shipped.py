@@ -11,9 +11,11 @@ import pandas as pd
 from energy.errors import EnergyError
 from energy.flags import join_flags, split_flags
 from energy.results.quality import flag_rows
-from energy.results.records import Record, read_records
-from energy.results.savings import summarise
-from energy.store.folder import RESULTS
+from energy.results.rows import Row, by_run
+from energy.results.savings import summarise_rows
+from energy.results.stored import read_stored
+from energy.sources.runs import read_run
+from energy.store.folder import MANIFEST
 
 REFERENCE, MEASURED = "reference", "measured"
 
@@ -23,14 +25,13 @@ def shipped_folder() -> Path:
     return Path(str(files("energy_runs")))
 
 
-def shipped_runs(run_id: str | None = None) -> pd.DataFrame:
+def shipped_rows(run_id: str | None = None) -> list[Row]:
     """Others' figures, flagged `external`, then the runs measured with this tool; or one run."""
-    records = [record for record in _records() if run_id in (None, record["run_id"])]
-    return flag_rows(summarise(pd.DataFrame(records)))
+    return flag_rows(summarise_rows(row for row in _stored() if run_id in (None, row["run_id"])))
 
 
 def shipped_ids() -> list[str]:
-    return list(dict.fromkeys(record["run_id"] for record in _records()))
+    return list(by_run(_stored()))
 
 
 def overview(results: pd.DataFrame) -> pd.DataFrame:
@@ -64,23 +65,19 @@ def notice_of(credit: dict[str, str]) -> str:
     return (shipped_folder() / REFERENCE / credit["notice"]).read_text(encoding="utf-8")
 
 
-def _records() -> list[Record]:
-    root = shipped_folder()
-    # The stored results stand in for the raw samples here: `energy dataset check` holds them equal.
-    paths = [
-        *sorted(root.glob(f"{REFERENCE}/*.csv")),
-        *sorted(root.glob(f"{MEASURED}/*/{RESULTS}")),
-    ]
-    records = []
-    for path in paths:
-        stored = read_records(path)
+def _stored() -> list[Row]:
+    root, rows = shipped_folder(), []
+    for path in sorted(root.glob(f"{REFERENCE}/*.csv")):
+        stored = read_stored(path)
         if stored.faults:
             raise EnergyError(
                 f"Cannot read the shipped runs: {path}: {stored.faults[0].message}.",
                 "Restore the file, or install energy-per-token again.",
             )
-        records += [{"run_id": path.stem} | record for record in stored.records]
-    return records
+        rows += [row | {"run_id": row["run_id"] or path.stem} for row in stored.rows]
+    for path in sorted(root.glob(f"{MEASURED}/*/{MANIFEST}")):
+        rows += read_run(path.parent).rows
+    return rows
 
 
 @cache

@@ -84,6 +84,33 @@ class Manifest:
     tool_version: str = VERSION
     format_version: int = FORMAT_VERSION
 
+    @property
+    def birth(self) -> object:
+        """Equal for two copies of one run, however far each had come."""
+        return [(part.unix_s, part.clock_s) for part in self.parts[:1]], self.columns
+
+    @property
+    def engine_name(self) -> str:
+        return str(self.columns.get("engine") or "engine").partition("/")[0]
+
+    def recorded_setup(self) -> dict[str, Any]:
+        """What sets a run apart, and is in no column of its results."""
+        limits_w = [
+            value
+            for part in self.parts[-1:]
+            for name, value in part.conditions.items()
+            if name.endswith("power_limit_w") and isinstance(value, int | float)
+        ]
+        version = self.facts.get("engine_version") or self.facts.get(self.engine_name)
+        return {
+            "engine_version": version and str(version),
+            "model_revision": str(self.facts.get("model_revision") or "")[:12] or None,
+            "prompts_sha256": str(self.facts.get("prompts_sha256") or "none")[:12],
+            "prompt_set": prompt_set(self.facts),
+            "power_limit_w": min(limits_w, default=None),
+            "window": self.settings.get("window"),
+        }
+
     def to_document(self) -> dict[str, Any]:
         return {"format_version": self.format_version} | asdict(self)
 

@@ -9,10 +9,9 @@ import pandas as pd
 
 from energy.errors import UsageError
 from energy.report.export.page import PAGE, write_run_page
-from energy.sources.runs import StoredRun, merged_results
+from energy.sources.runs import OpenedRun, read_run, results_table
 from energy.store import place
 from energy.store.derive import read_results
-from energy.store.folder import read_manifest
 from energy.study.cluster.queue import in_queue, require_slurm
 from energy.study.file import read_study
 from energy.study.folder import LedgerRow, StudyFolder
@@ -27,7 +26,7 @@ from energy.words import listed
 @dataclass(frozen=True)
 class Outcome:
     results: pd.DataFrame
-    stored: dict[str, StoredRun]  # the runs that have a folder, by name
+    stored: dict[str, OpenedRun]  # the runs that have a folder, by name
     finished: int
     failures: dict[str, str]  # the cause for each of the others, by name
 
@@ -133,9 +132,9 @@ def _outcome(out: StudyFolder, runs: Sequence[Run]) -> Outcome:
     for run in sorted(runs, key=lambda run: (run.position, run.replicate)):
         folder = out.path / run.name
         if out.is_begun(run.name):
-            stored[run.name] = StoredRun(folder, read_manifest(folder))
+            stored[run.name] = read_run(folder).renamed(run.name)
         if not out.is_finished(run):
             failures[run.name] = out.failure(run.name) or "It did not finish."
         elif not (folder / PAGE).exists():  # the study was stopped just as the run ended
             write_run_page(folder, read_results(folder))
-    return Outcome(merged_results(stored), stored, len(runs) - len(failures), failures)
+    return Outcome(results_table(stored.values()), stored, len(runs) - len(failures), failures)

@@ -10,7 +10,8 @@ import pandas as pd
 from energy.findings.limits import best_row
 from energy.flags import join_flags
 from energy.report.text.grids import NOTES, Columns, Grid, Summary, grid, with_interval
-from energy.results.sweeps import Row, coverage, flags_of, measured, rows_of
+from energy.results.rows import Row, flags_of, measured, rows_of
+from energy.results.sweeps import coverage
 from energy.study.runner import Outcome
 from energy.words import count, energy_unit, figure, item, listed, time_span
 
@@ -38,7 +39,7 @@ def summarise_study(outcome: Outcome, out: Path) -> Summary:
     details = [
         (name, f"{run.manifest.limit['detail']}, so the sweep ends before it.")
         for name, run in outcome.stored.items()
-        if run.manifest.limit and run.manifest.limit["cause"] == "memory"
+        if run.manifest and run.manifest.limit and run.manifest.limit["cause"] == "memory"
     ]
     heading = [("Study", str(out))]
     if best:

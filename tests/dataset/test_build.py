@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import DatasetCard
 
 import energy
-from energy.dataset.rules import NEVER_PUBLISHED
+from energy.flags import FLAGS
 from energy.power.sensor import Sensor
 from energy.results.columns import COLUMNS
 from fakes.run_folder import tokens_per_s, watts, write_run
@@ -118,8 +118,8 @@ def test_energy_that_is_not_the_works_own_is_never_published(archive, build, pro
     write_run(archive / "measured/odd", sensors=[replace(BLIND, flags=frozenset({flag}))])
     built = build(archive / "measured", write_run(Path("sound")), "--include-estimated")
     assert set(built.table["run_id"]) == {"sound"}
-    assert f"Left out odd: {NEVER_PUBLISHED[flag]}." in built.stderr.replace("\n", "")
-    assert f"cannot be published: {NEVER_PUBLISHED[flag]}" in problems(archive / "measured")
+    assert f"Left out odd: {FLAGS[flag].reason}." in built.stderr.replace("\n", "")
+    assert f"cannot be published: {FLAGS[flag].reason}" in problems(archive / "measured")
     assert problems(shutil.move(archive / "measured/odd", "local")) == ""
 
 

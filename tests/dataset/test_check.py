@@ -32,7 +32,7 @@ def test_what_energy_run_writes_passes_but_a_simulation_cannot_be_published(cli,
     assert cli("run", "--backend", "fake", "--batch", "1,2", "--out", "a").returncode == 0
     assert problems("a") == ""
     shutil.move("a", archive / "measured")
-    assert "cannot be published: it is simulated" in problems(archive)
+    assert "cannot be published: the figures come from a simulation" in problems(archive)
 
 
 @pytest.mark.parametrize(
@@ -221,10 +221,10 @@ def test_a_contribution_makes_the_dataset_stale_until_it_is_built(cli, archive, 
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"status": "interrupted"}, "unfinished"),
-        ({"device": "Simulated H100"}, "simulated"),
-        ({"sensors": [Sensor("e", {"chip": ("c",)}, 0.5, flags={"estimated"})]}, "an estimate"),
-        ({"sensors": [Sensor("n", {"gpu": ("b",)}, 0.5, flags={"wrong_device"})]}, "cannot see"),
+        ({"status": "interrupted"}, "did not finish"),
+        ({"device": "Simulated H100"}, "simulation"),
+        ({"sensors": [Sensor("e", {"chip": ("c",)}, 0.5, flags={"estimated"})]}, "is estimated"),
+        ({"sensors": [Sensor("n", {"gpu": ("b",)}, 0.5, flags={"wrong_device"})]}, "did not see"),
         ({"sensors": [Sensor("none", {}, 0.5)]}, "no energy"),
     ],
 )

@@ -38,7 +38,8 @@ def test_its_run_is_corrected_but_a_changed_figure_is_still_named(build, problem
     run = shutil.copytree(DATA / "format-1-uneven", Path("a"))
     stored, built = pd.read_csv(run / "results.csv"), build(run).table
     assert stored["j_per_token_lo"][2] < 0 == built["j_per_token_lo"][2]
-    assert (stored["flags"][2], built["flags"][2]) == ("noisy", "noisy;above_roof;kernel_change")
+    assert stored["flags"][2] == "noisy"
+    assert built["flags"][2] == "simulated;noisy;above_roof;kernel_change"
     assert (stored["repeats"][3], built["repeats"][3]) == (3, 2)
     edit(run / "results.csv", ",0.743078627,", ",0.643078627,")
     assert "batch 2: j_per_token is 0.643078627, but the raw samples give 0.743" in problems(run)
@@ -52,13 +53,11 @@ def test_its_dataset_opens_passes_the_check_and_is_a_source(dataset, build, prob
     assert problems("out") == ""
 
 
-def test_its_card_is_replaced_unless_it_was_edited(dataset, build, edit):
-    edited = shutil.copytree(dataset, Path("edited"))
-    edit(edited / "README.md", "## Sources", "## Our sources")
-    assert build("h100-llama3.1-8b", out=dataset).stderr == ""
-    assert "| Runs | 1 |" in (dataset / "README.md").read_text(encoding="utf-8")
-    assert "README.md.new" in build("h100-llama3.1-8b", out=edited).stderr
-    assert "Our sources" in (edited / "README.md").read_text(encoding="utf-8")
+def test_its_card_has_no_checksum_so_a_new_build_keeps_it(dataset, build):
+    card = (dataset / "README.md").read_bytes()
+    assert "README.md.new" in build("h100-llama3.1-8b", out=dataset).stderr
+    assert (dataset / "README.md").read_bytes() == card
+    assert "| Runs | 1 |" in (dataset / "README.md.new").read_text(encoding="utf-8")
 
 
 def test_a_meter_that_it_did_not_know_to_be_blind_fails_the_check(dataset, build, problems):

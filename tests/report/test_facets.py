@@ -56,7 +56,7 @@ def test_a_paper_figure_fits_a_column_in_truetype_with_its_caption_beside_it(sai
 
 def test_a_paper_figure_keeps_only_the_marks_of_origin(two):
     text = words(analysis.plot(two[0], two[1].assign(flags="", boundary="wall"), paper=True))
-    assert "bf16 (ESTIMATED, gpu)" in text
+    assert "bf16 (ESTIMATED, not measured, gpu)" in text
     assert "_$\\x{$ (wall)" in text
     assert "against" not in text
 

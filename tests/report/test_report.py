@@ -101,7 +101,7 @@ def test_the_widest_table_fits_80_columns_with_no_figure_cut(cli, csv_file):
     text = cli("report", path).stdout
     assert max(map(len, text.splitlines())) <= 80
     assert "2,345,678" in text
-    assert " ".join(FLAGS["failed_requests"].split()) in " ".join(text.split())
+    assert " ".join(str(FLAGS["failed_requests"]).split()) in " ".join(text.split())
 
 
 def test_names_cannot_steer_the_terminal(cli, csv_file):

@@ -7,6 +7,7 @@ from scipy import stats
 
 from energy.results import quality
 from energy.results.formats import to_csv
+from energy.results.rows import rows_of
 from energy.results.savings import summarise
 
 
@@ -135,4 +136,4 @@ def test_a_step_that_gets_shorter_is_the_kernels_doing(second, workload, flagged
 @pytest.mark.parametrize(("watts", "flags"), [([60.5, 61], "wrong_device"), ([60.5, 90], "")])
 def test_power_that_never_rises_above_idle_is_not_the_works(watts, flags):
     table = pd.DataFrame({"batch": [1, 2], "tokens_per_s": 10, "power_w": watts, "idle_w": 60})
-    assert list(quality.flag_rows(summarise(table))["flags"]) == [flags, flags]
+    assert [row["flags"] for row in quality.flag_rows(rows_of(summarise(table)))] == [flags, flags]

@@ -6,10 +6,15 @@ import pandas as pd
 import pytest
 
 import energy
-from energy.sources.load import run_folders
+from energy.sources.load import open_source
+from energy.sources.runs import folders_of
 from fakes.run_folder import tokens_per_s, watts, write_run
 
 RELEASED = Path(__file__).parents[1] / "data" / "format-1"
+
+
+def run_folders(source):
+    return folders_of(open_source(source))
 
 
 def edit_manifest(folder, change):

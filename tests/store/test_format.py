@@ -15,6 +15,7 @@ FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"  # simulated; stopped
 @pytest.mark.parametrize("source", [FORMAT_1, FORMAT_1 / "results.csv"])
 def test_a_version_1_run_opens_whole(source):
     stored = pd.read_csv(FORMAT_1 / "results.csv").dropna(axis="columns", how="all")
+    stored["flags"] = "simulated;" + stored["flags"]  # that release had no such flag
     loaded = energy.load(source)[stored.columns]
     pd.testing.assert_frame_equal(loaded, stored, check_dtype=False, rtol=1e-6)
     assert list(loaded["power_w"]) == pytest.approx([105, 110], rel=0.005)  # the simulated truth

@@ -20,8 +20,9 @@ from energy.readers.sweeps.headers import heading_of
 from energy.readers.sweeps.programs import BATCHED_BENCH, program_records
 from energy.readers.sweeps.runs import OWN_HEADER, SECTION, TITLE, name_runs
 from energy.readers.sweeps.sections import FIGURES, find_sections, score
-from energy.results import records
 from energy.results.columns import BY_NAME, KEY
+from energy.results.rows import stated
+from energy.results.stored import read_stored
 
 MOST_BYTES, MOST_ROWS = 200_000_000, 200_000
 # Every release has written these, and nobody types them all.
@@ -53,16 +54,17 @@ def _ours(file: File) -> pd.DataFrame | None:
         return None
     file.check_lines(MOST_ROWS, _TOO_LARGE)
     try:
-        stored = records.read_records(file.path)
+        stored = read_stored(file.path)
     except EnergyError:  # it was saved in another encoding
         return None
-    cells = (cell for record in stored.records for cell in record.items())
+    records = [{name: row[name] for name in row if stated(row[name])} for row in stored.rows]
+    cells = (cell for record in records for cell in record.items())
     if stored.faults or any(fault_of(name, value, ours=True) for name, value in cells):
         return None
-    if not stored.records or not all("run_id" in record for record in stored.records):
+    if not records or not all("run_id" in record for record in records):
         return None
     names = [name for name in stored.header if name in BY_NAME]
-    return pd.DataFrame(stored.records, range(2, len(stored.records) + 2), names)
+    return pd.DataFrame(records, range(2, len(records) + 2), names)
 
 
 def _sheet(file: File) -> Sheet:

@@ -17,12 +17,13 @@ import pandas as pd
 from energy.errors import EnergyError, first_line
 from energy.findings.comparison import Comparison
 from energy.findings.limits import Targets, find_limits
-from energy.flags import FLAGS, join_flags
+from energy.flags import flag_named, join_flags
 from energy.report.export.markup import as_bibtex
 from energy.report.text.grids import NOTES, Summary
 from energy.report.text.methods import Methods, methods_of
 from energy.report.text.summary import summarise_run
-from energy.results.sweeps import one_sweep, rows_of
+from energy.results.rows import rows_of
+from energy.results.sweeps import one_sweep
 from energy.store.folder import MANIFEST, read_manifest
 from energy.version import VERSION
 from energy.words import plain
@@ -91,7 +92,7 @@ def page(summary: Summary, drawers: Iterable[Callable[[], "Plot"]], methods: Met
     return environment.from_string(template).render(
         summary=summary,
         images=images,
-        flags=[(name, FLAGS.get(name, "Not a flag of this release.")) for name in names],
+        flags=[(name, str(flag_named(name))) for name in names],
         notes=NOTES,
         paragraph=methods.paragraph,
         bibtex=as_bibtex(methods).splitlines(),

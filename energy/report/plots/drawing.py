@@ -22,8 +22,8 @@ from energy.report.plots.style import (
     new_canvas,
     plain_log_ticks,
 )
-from energy.report.text.captions import origin_marks
-from energy.results.sweeps import Row, caption, known, measured, warnings_of
+from energy.results.rows import Row, known, measured
+from energy.results.sweeps import caption, warnings_of
 from energy.words import count, item
 
 Sweeps = list[list[Row]]
@@ -85,7 +85,7 @@ def start(
     share_x: bool = True,
 ) -> Canvas:
     if ax is not None:  # several runs carry their marks in the legend
-        return borrowed(ax, origin_marks(sweeps[0]) if len(sweeps) == 1 else [])
+        return borrowed(ax, warnings_of(sweeps[0]) if len(sweeps) == 1 else [])
     if len(sweeps) == 1:
         about, keys = caption(sweeps[0]), 0
     else:

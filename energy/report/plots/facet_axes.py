@@ -13,12 +13,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from energy.errors import UsageError
 from energy.findings.selection import key_text
-from energy.findings.setups import LOADS
 from energy.report.plots.drawing import load_axis
 from energy.report.plots.series import Series
 from energy.report.plots.style import GREY, Plot, named_legend, plain_log_ticks
 from energy.report.text.captions import quantity
-from energy.results.sweeps import known
+from energy.results.columns import LOADS
+from energy.results.rows import known
 from energy.words import count, plain
 
 _LETTER = 0.58  # of the font's size, for DejaVu Sans

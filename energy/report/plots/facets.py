@@ -14,13 +14,14 @@ from energy.errors import UsageError
 from energy.findings.cells import Cell, Names
 from energy.findings.selection import Conditions
 from energy.findings.setups import Key, differ
-from energy.report.gather import Source
 from energy.report.plots import facet_axes
 from energy.report.plots.drawing import label_values
 from energy.report.plots.series import Series, series_of, title_and_notes
 from energy.report.plots.style import Plot, look, mark_corner, named_legend, styled
-from energy.report.text.captions import needs_a_meter, origin_marks, quantity
-from energy.results.sweeps import known
+from energy.report.text.captions import needs_a_meter, quantity
+from energy.results.rows import known
+from energy.results.sweeps import warnings_of
+from energy.sources.load import Source
 from energy.words import plain
 
 COLUMN_IN, PAGE_IN = 3.3, 6.9  # no wider than the column and the page of ACM and IEEE papers
@@ -76,7 +77,7 @@ def _marks(series: Series) -> _Marks:
     unlike = needs_a_meter(series.x, series.y) and differ(series.runs, "boundary")
     unlike = unlike and "boundary" not in series.points[0].keys
     marks = [
-        [*origin_marks(point.runs), *([point.runs[0]["boundary"]] if unlike else [])]
+        [*warnings_of(point.runs), *([point.runs[0]["boundary"]] if unlike else [])]
         for point in series.points
     ]
 

@@ -20,8 +20,8 @@ from energy.report.plots.style import (
     shortened,
     styled,
 )
-from energy.report.text.captions import origin_marks
-from energy.results.sweeps import Row, known, load_name, one_sweep, rows_of
+from energy.results.rows import Row, known, rows_of
+from energy.results.sweeps import load_name, one_sweep, warnings_of
 from energy.words import bounded, energy, energy_unit, figure, item
 
 
@@ -66,7 +66,7 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
             canvas = new_canvas("Where the gap comes from", notes, height_in=2.3, left_in=2.15)
         else:
             unlike = ["unlike boundaries"] if a["boundary"] != b["boundary"] else []
-            canvas = borrowed(ax, [*origin_marks([a, b]), *unlike])
+            canvas = borrowed(ax, [*warnings_of([a, b]), *unlike])
         (axes,) = canvas.panels
         margin = 0.04 * (math.log(max(levels) / min(levels)) + 1)
         low, high = min(levels) / math.exp(2 * margin), max(levels) * math.exp(15 * margin)

@@ -9,14 +9,8 @@ from energy.findings.limits import Targets, describe_targets, fast_enough, targe
 from energy.report.plots import drawing
 from energy.report.plots.drawing import Sweeps
 from energy.report.plots.style import GREY, Panels, Plot, plain_log_ticks, styled
-from energy.results.sweeps import (
-    flags_of,
-    known,
-    load_name,
-    measured,
-    sweeps_of,
-    with_time_per_token,
-)
+from energy.results.rows import flags_of, known, measured
+from energy.results.sweeps import load_name, sweeps_of, with_time_per_token
 from energy.words import count, energy_unit
 
 _WAITS = {

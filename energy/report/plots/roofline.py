@@ -16,7 +16,8 @@ from energy.report.plots.style import (
     styled,
 )
 from energy.results.roofs import Roofline, roofline, sequences_per_pass
-from energy.results.sweeps import Row, caption, known, measured, one_sweep, rows_of
+from energy.results.rows import Row, known, measured, rows_of
+from energy.results.sweeps import caption, one_sweep
 from energy.words import capital, count, figure, listed
 from energy.workloads import workload_of
 

@@ -15,7 +15,6 @@ from energy.findings import cells
 from energy.findings.cells import Cell, Names
 from energy.findings.selection import Conditions, column_named, some_of
 from energy.findings.setups import (
-    LOADS,
     SETUP,
     Key,
     chosen_rows,
@@ -24,10 +23,11 @@ from energy.findings.setups import (
     with_setups,
 )
 from energy.flags import join_flags
-from energy.report.gather import Source, gather
 from energy.report.text import captions
-from energy.results.columns import NAMES, OF_THE_SWEEP
-from energy.results.sweeps import Row, coverage, first_known, flags_of, known
+from energy.results.columns import CONSTANT_IN_A_SWEEP, LOADS, NAMES
+from energy.results.rows import Row, first_known, flags_of, known
+from energy.results.sweeps import coverage
+from energy.sources.load import Source, open_sources, with_recorded_setup
 
 MOST = {"hue": 16, "col": 12, "row": 12}
 
@@ -96,7 +96,7 @@ def series_of(
     where: Conditions,
     boundary: str | None,
 ) -> Series:
-    results = with_setups(gather(sources).results)
+    results = with_setups(with_recorded_setup(open_sources(sources)))
     facets = {f: cells.columns_named(results, names, f"--{f}") for f, names in given.items()}
     y = cells.figure_named(results, y, "--y")
     x = x and column_named(results, x, "--x")
@@ -107,7 +107,7 @@ def series_of(
     # A run whose load is not stated is drawn as a level across the panel.
     runs = cells.rows_with(results, [y] if is_text or x in LOADS else [x, y], "--y")
     # Along a measured x, such as speed, a line runs through the loads.
-    of_setup = is_text or x in (*SETUP, *OF_THE_SWEEP) or x not in NAMES
+    of_setup = is_text or x in (*SETUP, *CONSTANT_IN_A_SWEEP) or x not in NAMES
     along = [x] if of_setup or x in LOADS else list(LOADS)
     per_line = [] if of_setup else [*SETUP, *(name for name in LOADS if name not in along)]
 

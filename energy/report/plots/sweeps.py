@@ -17,12 +17,8 @@ from energy.report.plots.drawing import (
     value_axis,
 )
 from energy.report.plots.style import Panels, Plot, look, styled
-from energy.results.sweeps import (
-    flags_of,
-    known,
-    measured,
-    sweeps_of,
-)
+from energy.results.rows import flags_of, known, measured
+from energy.results.sweeps import sweeps_of
 from energy.words import capital, energy_unit, item
 
 

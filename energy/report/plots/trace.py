@@ -11,7 +11,8 @@ from energy.errors import EnergyError
 from energy.power.sensor import sensors_by_boundary
 from energy.power.trace import Trace
 from energy.report.plots.style import COLOURS, GREY, Plot, new_canvas, styled
-from energy.results.sweeps import Row, caption
+from energy.results.rows import Row
+from energy.results.sweeps import caption
 from energy.store.derive import counted
 from energy.store.folder import read_manifest, read_power, read_windows
 from energy.words import count

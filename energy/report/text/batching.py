@@ -4,7 +4,7 @@ from energy.findings.crossover import Crossover, leads, speed_per_device
 from energy.findings.limits import best_row
 from energy.findings.steps import kernel_doing, saved
 from energy.report.text.grids import Lines
-from energy.results.sweeps import Row, flags_of, known, measured
+from energy.results.rows import Row, flags_of, known, measured
 from energy.words import capital, change, count, figure, listed
 from energy.workloads import workload_of
 

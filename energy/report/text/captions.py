@@ -3,46 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from energy.findings.cells import STARTS_FROM, Cell
+from energy.findings.cells import Cell
 from energy.findings.limits import has_few_requests
 from energy.findings.selection import key_text, some_of
-from energy.findings.setups import CHOSEN, LOADS, RECORDED, differ, grouped, missing_keys
-from energy.flags import FLAGS
-from energy.results.columns import BY_NAME
-from energy.results.sweeps import Row, coverage, device_name, flags_of, known
+from energy.findings.setups import CHOSEN, RECORDED, differ, grouped, missing_keys
+from energy.flags import flag_named
+from energy.results.columns import BY_NAME, LOADS, column_of
+from energy.results.rows import Row, known
+from energy.results.sweeps import coverage, device_name
 from energy.words import capital, count, energy_unit, item, listed
 
-_NAMES = {
-    "j_per_token": "energy per {item}",
-    "net_j_per_token": "energy per {item} above idle",
-    "j_per_request": "energy per request",
-    "saving_pct": "saving on the size before",
-    "total_saving_pct": "saving on the first size",
-    "saving_j_per_seq": "saving per added sequence",
-    "marginal_j": "marginal energy",
-    "tokens_per_s": "{item}s/s",
-    "rate_per_s": "requests/s",
-    "power_w": "power",
-    "idle_w": "idle power",
-    "ms_per_token": "time between tokens",
-    "ttft_ms": "time to first token",
-    "latency_s": "mean latency",
-    "latency_p99_s": "p99 latency",
-    "batch": "batch size",
-    "params_b": "parameters",
-    "active_params_b": "active parameters",
-    "n_devices": "devices",
-    "prompt_tokens": "prompt",
-    "new_tokens": "answer",
-}
 _IMPLIED_BY = {"engine_version": ("engine",), "model_revision": ("model", "engine", "precision")}
 _OF_POWER = ("J", "W", "%")
-# These stay in the picture, which travels without its caption.
-_ORIGINS = {
-    "estimated": "ESTIMATED",
-    "wrong_device": "wrong device metered",
-    "external": "measured by others",
-}
 
 
 @dataclass(frozen=True)
@@ -59,8 +31,8 @@ class Quantity:
 
 def quantity(name: str, rows: Sequence[Row] = ()) -> Quantity:
     items = " or ".join(dict.fromkeys(item(row["workload"]) for row in rows)) or "token"
-    words = _NAMES[name].format(item=items) if name in _NAMES else name.replace("_", " ")
-    unit = BY_NAME[name].unit if name in BY_NAME else ""
+    column = column_of(name)
+    words, unit = column.label.format(item=items) or name.replace("_", " "), column.unit
     if unit == "J":
         scale, unit = energy_unit(row[name] for row in rows)
         return Quantity(words, unit, scale)
@@ -77,11 +49,8 @@ def level_text(name: str, value: object) -> str:
         return value
     if value is None:
         return f"{quantity(name).name} not stated"
-    units = {"prompt_tokens": "-token prompt", "new_tokens": "-token answer", "params_b": "B"}
-    units |= {"rate_per_s": " requests/s", "power_limit_w": " W limit"}
-    if name in units:
-        return key_text(value) + units[name]
-    return f"{'batch' if name == 'batch' else quantity(name).name} {key_text(value)}"
+    label = "{} W limit" if name == "power_limit_w" else column_of(name).value_label
+    return label.format(key_text(value)) or f"{quantity(name).name} {key_text(value)}"
 
 
 def subject(rows: list[Row], keys: Sequence[str], metered: bool) -> str:
@@ -121,7 +90,7 @@ def remarks(cells: list[Cell], keys: Sequence[str], value: str, left_out: int) -
     rows = [row for cell in cells for row in cell.runs]
     hidden = [n for n in (*CHOSEN, *RECORDED, *LOADS) if n not in (*keys, "label", "boundary")]
     found = []
-    if start := STARTS_FROM.get(value):
+    if start := column_of(value).against:
         sizes = {row[start] for row in rows if known(row[start])}
         if not sizes <= {row["batch"] for row in rows} or (start == "first_batch" and sizes):
             against = listed(map(count, sorted(sizes)), "or")
@@ -139,17 +108,9 @@ def remarks(cells: list[Cell], keys: Sequence[str], value: str, left_out: int) -
     return found
 
 
-def origin_marks(runs: list[Row]) -> list[str]:
-    flags = flags_of(*runs)
-    about = " ".join(run[name] for run in runs for name in ("label", "device", "meter", "source"))
-    marks = ["SIMULATED"] if "simulated" in about.lower() else []
-    return marks + [text for name, text in _ORIGINS.items() if name in flags]
-
-
 def flag_meaning(name: str) -> str:
     """Without its remedy, which is for whoever measures, and not for a paper's reader."""
-    meaning = FLAGS.get(name, "Not a flag of this release.").split(". ")[0].rstrip(".")
-    return f"{name}: {meaning}."
+    return f"{name}: {flag_named(name).meaning}"
 
 
 def _copies(cells: Iterable[Cell]) -> list[str]:

@@ -14,16 +14,8 @@ from energy.report.text import comparison_grids
 from energy.report.text.batching import batching_lines, crossover_text
 from energy.report.text.grids import Grid, Lines, Summary, cost_grid, request_grid
 from energy.report.text.summary import lengths_of
-from energy.results.sweeps import (
-    Row,
-    coverage,
-    described,
-    flags_of,
-    known,
-    load_name,
-    measured,
-    warnings_of,
-)
+from energy.results.rows import Row, flags_of, known, measured
+from energy.results.sweeps import coverage, described, load_name, warnings_of
 from energy.words import bounded, capital, figure, item, listed
 
 MOST_IN_FULL = 3  # with more runs, the finding gives only the range of the ratios

@@ -7,7 +7,7 @@ from functools import partial
 from energy.findings.gap import Gap
 from energy.findings.limits import Targets, describe_targets
 from energy.report.text.grids import NOTES, Grid, grid, p99_note, p99_text, with_interval
-from energy.results.sweeps import Row, flags_of, known, measured
+from energy.results.rows import Row, flags_of, known, measured
 from energy.words import bounded, capital, count, energy_unit, figure, item
 
 _MARKED = ("estimated", "wrong_device", "above_roof")

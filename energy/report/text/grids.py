@@ -10,7 +10,7 @@ import pandas as pd
 from energy.findings.cost import Tariff, describe_tariff, with_costs
 from energy.findings.limits import has_few_requests
 from energy.flags import join_flags
-from energy.results.sweeps import Row, flags_of, known, measured, rows_of, unresolved
+from energy.results.rows import Row, flags_of, known, measured, rows_of, unresolved
 from energy.words import capital, count, energy_unit, figure, item, percent
 
 Columns = Mapping[str, Callable[[Row], str]]

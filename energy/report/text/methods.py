@@ -11,11 +11,10 @@ import pandas as pd
 from energy.backend import meter_traits
 from energy.findings.selection import some_of
 from energy.findings.setups import SETUP, differ, grouped, with_setups
-from energy.flags import join_flags
+from energy.flags import flag_named, in_order
 from energy.power.sensor import BOUNDARIES, sensors_by_boundary
-from energy.report.gather import engine_name
-from energy.report.text.captions import flag_meaning, origin_marks
-from energy.results.sweeps import Row, device_name, flags_of, known, measured, rows_of
+from energy.results.rows import Row, flags_of, known, measured, rows_of
+from energy.results.sweeps import device_name
 from energy.sources.shipped import credit_for
 from energy.store.derive import counted
 from energy.store.folder import read_manifest, read_windows
@@ -54,7 +53,7 @@ def methods_of(results: pd.DataFrame, folders: Mapping[str, Path]) -> Methods:
             "note": f"Software, version {versions}",
         }
     }
-    sentences = ["these figures are simulated"] if "SIMULATED" in origin_marks(rows) else []
+    sentences = ["these figures are simulated"] if "simulated" in flags_of(*rows) else []
     if own:
         stored = [folders[run] for run in dict.fromkeys(r["run_id"] for r in own) if run in folders]
         manifests = {folder: read_manifest(folder) for folder in stored}
@@ -122,7 +121,7 @@ def _recorded(manifests: list[Manifest]) -> list[str]:
             pair for facts in (manifest.facts, *conditions) for pair in facts.items()
         ):
             words = re.sub(r"^gpu\d+_|_version$", "", name).replace("_", " ")
-            words = engine_name(manifest) if words == "engine" else words
+            words = manifest.engine_name if words == "engine" else words
             if value is None or name == "energy_per_token":
                 continue
             if name == "model_revision":
@@ -239,10 +238,10 @@ def _statistics(rows: list[Row]) -> list[str]:
 def _flags(rows: list[Row]) -> str:
     runs = grouped(rows, ["run_id"]).values()
     texts = []
-    for name in filter(None, join_flags(flags_of(*rows) - {"external"}).split(";")):
+    for name in in_order(flags_of(*rows) - {"external", "simulated"}):
         flagged = sum(name in flags_of(*run) for run in runs)
         share = f" in {count(flagged)} of {count(len(runs))} runs" if len(runs) > 1 else ""
-        meaning = flag_meaning(name).removeprefix(f"{name}: ").removesuffix(".")
+        meaning = flag_named(name).meaning.removesuffix(".")
         texts.append(f"{name}{share} ({meaning})")
     if texts:
         return f"quality flags: {'; '.join(texts)}"

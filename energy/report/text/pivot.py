@@ -10,7 +10,8 @@ from energy.findings.setups import Key, differ
 from energy.flags import join_flags
 from energy.report.text import captions
 from energy.report.text.grids import interval_text
-from energy.results.sweeps import coverage, flags_of, known
+from energy.results.rows import flags_of, known
+from energy.results.sweeps import coverage
 from energy.words import capital, figure, listed
 
 _ALONE = "One run, so any interval is over its rounds and leaves out how runs vary."

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from energy.errors import UsageError
 from energy.report.text.grids import Lines
 from energy.results.roofs import Roofline, roofline_of
-from energy.results.sweeps import Row, described, first_known, measured
+from energy.results.rows import Row, first_known, measured
+from energy.results.sweeps import described
 from energy.specs.devices import choose_device
 from energy.specs.gguf import open_gguf
 from energy.specs.gguf_files import is_gguf

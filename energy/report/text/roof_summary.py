@@ -4,7 +4,8 @@ import math
 
 from energy.report.text.grids import Grid, Lines, Summary, by_load
 from energy.results.roofs import Roofline, roof_shares, roofline_of
-from energy.results.sweeps import Row, flags_of, known, load_name, measured
+from energy.results.rows import Row, flags_of, known, measured
+from energy.results.sweeps import load_name
 from energy.words import bounded, capital, count, figure, item, listed, percent
 from energy.workloads import workload_of
 

@@ -24,15 +24,11 @@ from energy.report.text.grids import (
 )
 from energy.report.text.roof_summary import roofs_reached
 from energy.results.quality import rounds_needed
+from energy.results.rows import Row, flags_of, known, measured, rows_of
 from energy.results.sweeps import (
-    Row,
     coverage,
     device_name,
-    flags_of,
-    known,
-    measured,
     one_sweep,
-    rows_of,
     title_of,
     warnings_of,
     with_time_per_token,

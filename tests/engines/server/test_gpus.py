@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 import energy
-from energy.results.sweeps import flags_of
+from energy.results.rows import flags_of
 from fakes import nvml
 
 pytestmark = pytest.mark.slow

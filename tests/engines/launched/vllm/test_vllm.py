@@ -8,16 +8,14 @@ from pathlib import Path
 from time import perf_counter
 from types import SimpleNamespace
 
-import pandas as pd
 import pytest
 from pytest import approx
 
 import energy
 from energy.backend import Visit
 from energy.errors import EnergyError, TooLarge
-from energy.results.columns import conform
 from energy.results.quality import flag_rows
-from energy.results.sweeps import flags_of
+from energy.results.rows import flags_of, row_of
 from energy.settings import Settings
 from energy.settings.options import parse_options
 from energy.specs.shapes import random_config
@@ -162,7 +160,7 @@ def test_a_mixture_of_any_family_is_not_taken_for_dense(vllm, load):
     assert columns["weight_bytes"] == approx(230e9, rel=0.01)
     # Four H100s give it 150 tokens/s. They could read all of its weights 58 times a second.
     row = {"batch": 1, "tokens_per_s": 150, "bandwidth_gb_s": 3350, "workload": "decode"}
-    assert flag_rows(conform(pd.DataFrame([columns | row])))["flags"][0] == ""
+    assert flag_rows([row_of(columns | row)])[0]["flags"] == ""
 
 
 def test_a_size_that_the_cache_cannot_hold_ends_the_climb(vllm, cli):

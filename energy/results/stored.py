@@ -1,4 +1,4 @@
-"""Rows of results as plain values, and the one strict reader of a results.csv that we wrote."""
+"""The one strict reader of a results.csv that we wrote."""
 
 import csv
 import io
@@ -11,20 +11,18 @@ from typing import Any, NamedTuple
 from energy.errors import EnergyError, first_line
 from energy.results.columns import BY_NAME, KEY, Column
 from energy.results.formats import unguard
-
-Record = dict[str, Any]  # unlike in a `sweeps.Row`, a missing value is an absent key
+from energy.results.rows import Row, row_of
 
 
 class Fault(NamedTuple):
     message: str
-    row: int | None = None  # counted from 1
-    record: Record | None = None
+    row: Row | None = None
 
 
 @dataclass(frozen=True)
 class StoredResults:
     header: list[str] = field(default_factory=list)  # another release has other columns
-    records: list[Record] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
 
@@ -38,7 +36,7 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n") if text.partition("\n")[0].endswith("\r") else text
 
 
-def read_records(path: Path, columns: Mapping[str, Column] = BY_NAME) -> StoredResults:
+def read_stored(path: Path, columns: Mapping[str, Column] = BY_NAME) -> StoredResults:
     """The file's rows, with each cell that is not of its column's type as a fault."""
     try:
         header, *lines = list(csv.reader(io.StringIO(read_text(path), newline=""))) or [[]]
@@ -49,18 +47,19 @@ def read_records(path: Path, columns: Mapping[str, Column] = BY_NAME) -> StoredR
     stored = StoredResults(header)
     for number, cells in enumerate(lines, 1):
         if len(cells) != len(header):
-            message = f"has {len(cells)} cells under a header of {len(header)}"
-            stored.faults.append(Fault(message, number))
+            stored.faults.append(
+                Fault(f"row {number}: has {len(cells)} cells under a header of {len(header)}")
+            )
             continue
-        record: Record = {}
-        stored.records.append(record)
+        values, wrong = {}, []
         for name, text in zip(header, cells, strict=True):
             if text and name in columns:
                 try:
-                    record[name] = _typed(columns[name], text)
+                    values[name] = _typed(columns[name], text)
                 except ValueError:
-                    message = f"{name} is {text[:40]!r}, which is no {columns[name].type}"
-                    stored.faults.append(Fault(message, number, record))
+                    wrong.append(f"{name} is {text[:40]!r}, which is no {columns[name].type}")
+        stored.rows.append(row_of(values))
+        stored.faults.extend(Fault(message, stored.rows[-1]) for message in wrong)
     return stored
 
 

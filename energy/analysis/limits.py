@@ -1,5 +1,0 @@
-"""Re-exports what the notebooks use."""
-
-from energy.findings.limits import TITLES
-
-__all__ = ["TITLES"]
