@@ -29,7 +29,7 @@ from fakes import pages  # noqa: E402
 
 pages.leave_out()
 
-import energy  # noqa: E402
+import energy.study.runner  # noqa: E402
 from energy.store.folder import read_windows  # noqa: E402
 from fakes.backend import true_watts  # noqa: E402
 from fakes.study_backend import FREEZE, events  # noqa: E402
