@@ -26,7 +26,7 @@ def until(condition, limit_s=180):
     deadline_s = time() + limit_s
     while not (found := condition()):
         assert time() < deadline_s
-        sleep(0.02)
+        sleep(0.05)
     return found
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.slow
 
 PROGRAMS = ("unshare", "nsenter", "ip", "munged", "slurmctld", "slurmd", "sbatch")
 UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+STUDY = ("study", "study.toml", "--out", "out")
 CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -59,19 +61,17 @@ class Cluster:
     def run(self, *command):
         return subprocess.run([*self._enter, *command], capture_output=True, text=True, timeout=300)
 
-    def study(self, *options):
-        return self.run(*self._study, *options)
-
-    def start_study(self):
-        return subprocess.Popen([*self._enter, *self._study, "--slurm"], stderr=subprocess.PIPE)
+    def wrap(self, program, folder):
+        """Write a program of this name that runs the real one in the cluster's network."""
+        command = shlex.join([*self._enter, shutil.which(program)])
+        (folder / program).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / program).chmod(0o755)
 
     def jobs(self, fields="%i", states="all"):
         """This test's jobs."""
         listed = self.run("squeue", "-h", "-r", f"--states={states}", f"--format=%Z|{fields}")
         rows = (line.split("|", 1) for line in listed.stdout.splitlines())
         return [row for folder, row in rows if Path(folder) == Path.cwd()]
-
-    _study = (sys.executable, "-m", "energy", "study", "study.toml", "--out", "out")
 
 
 @pytest.fixture(scope="module")
@@ -97,8 +97,18 @@ def slurm():
 
 
 @pytest.fixture(autouse=True)
-def _logged(monkeypatch, tmp_path):
+def _on_the_login_node(slurm, monkeypatch, tmp_path):
+    (tmp_path / "bin").mkdir()
+    for program in ("sbatch", "squeue"):
+        slurm.wrap(program, tmp_path / "bin")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("FAKE_STUDY_LOG", str(tmp_path / "log"))
+    monkeypatch.setattr("energy.study.cluster.queue._FIRST_POLL_S", 0.2)
+
+
+def start_study():
+    command = [sys.executable, "-m", "energy", *STUDY, "--slurm"]
+    return subprocess.Popen(command, stderr=subprocess.PIPE)
 
 
 def happened(event, model):
@@ -111,22 +121,22 @@ def held_job(slurm, windows=2):
     return job
 
 
-def test_a_study_is_left_and_rejoined_and_its_killed_job_is_requeued(slurm, study):
+def test_a_study_is_left_and_rejoined_and_its_killed_job_is_requeued(slurm, cli, study):
     study(
         'repeats = 2\n[grid]\nmodel = ["held", "a"]',
         '[run]\nbackend = "fake-study"\nbatch = "1,2"\n',
     )
     HOLD.touch()
-    with slurm.start_study() as first:
+    with start_study() as first:
         job = held_job(slurm)
         first.send_signal(signal.SIGINT)
         assert b"jobs go on" in first.communicate(timeout=120)[1]
     assert slurm.jobs("%h", states="running") == ["NO"]  # its node is not shared
-    assert "Slurm still holds" in slurm.study().stderr
-    assert "queued" in slurm.study("--dry-run").stdout
+    assert "Slurm still holds" in cli(*STUDY).stderr
+    assert "queued" in cli(*STUDY, "--dry-run").stdout
     kept = read_windows(Path("out/held"))
 
-    with slurm.start_study() as second:
+    with start_study() as second:
         assert slurm.run("scontrol", "requeue", job).returncode == 0  # as pre-emption does
         assert held_job(slurm, windows=4) == job
         assert slurm.run("scancel", "--signal=USR2", job).returncode == 0  # as the time limit does
@@ -160,7 +170,7 @@ def test_a_refused_or_cancelled_job_and_a_missing_model_are_failures(slurm, stud
         slurm = { timeout_min = 7, exclusive = false, name = "my job" }
         """)
     HOLD.touch()
-    with slurm.start_study() as process:
+    with start_study() as process:
         job = held_job(slurm)
         assert slurm.jobs("%l %h %.6j") == ["7:00 OK my-job"]
         slurm.run("scancel", job)
@@ -170,15 +180,15 @@ def test_a_refused_or_cancelled_job_and_a_missing_model_are_failures(slurm, stud
         assert cause in Path(f"out/{name}.failed.txt").read_text()
 
 
-def test_a_job_that_failed_unwatched_is_reported_before_it_is_tried_again(slurm, study):
+def test_a_job_that_failed_unwatched_is_reported_before_it_is_tried_again(slurm, cli, study):
     study('model = "huge"')
     assert slurm.run("scontrol", "update", "partition=main", "state=down").returncode == 0
-    with slurm.start_study() as first:
+    with start_study() as first:
         assert any(b"1 pending" in line for line in first.stderr)
         first.kill()
     slurm.run("scontrol", "update", "partition=main", "state=up")
     until(lambda: slurm.jobs("%T") == ["FAILED"])
     for jobs in (1, 2):
-        done = slurm.study("--slurm", "--format", "json")
+        done = cli(*STUDY, "--slurm", "--format", "json")
         assert "does not fit" in json.loads(done.stdout)["failures"]["base"]
         assert done.returncode == 1 and len(slurm.jobs()) == jobs
