@@ -73,9 +73,8 @@ def integrate(
     check_plot_path(plot)
 
     from energy.cli.log_energy import plot_energy, show_energy
-    from energy.readers.logs.integrate import integrate_log
+    from energy.readers.logs.integrate import check_spelling, find_window, integrate_log
     from energy.readers.logs.read import read_log
-    from energy.readers.logs.window import check_spelling, find_window
 
     check_spelling(start, "--from")
     check_spelling(end, "--to")

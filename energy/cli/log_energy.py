@@ -9,9 +9,8 @@ from energy.cli.lines import print_flags
 from energy.cli.terminal import Format, emit, out, plain, say
 from energy.flags import join_flags
 from energy.power.sensor import BOUNDARIES
-from energy.readers.logs.integrate import Energy
+from energy.readers.logs.integrate import Energy, Window
 from energy.readers.logs.log import PowerLog
-from energy.readers.logs.window import Window
 from energy.results.formats import to_csv, to_json
 from energy.words import figure
 

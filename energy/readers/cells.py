@@ -94,7 +94,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 class Numbers(dict[str, float]):
-    """Reads one column's cells, and remembers each, since readings repeat.
+    """Reads one column's cells, and remembers those that `float` cannot read, such as `5.25 W`.
 
     A missing number is NaN. `scale` applies to bare numbers, and `size` gives that of a unit.
     """
@@ -103,40 +103,24 @@ class Numbers(dict[str, float]):
         self.mark, self.size, self.scale = mark, size, scale
 
     def read(self, cells: Sequence[str]) -> Floats:
-        if self.mark:
-            try:
-                return self._plain(cells)
-            except ValueError:
-                pass
         if len(self) > 200_000:
             self.clear()
-        return np.fromiter(map(self.__getitem__, cells), float, len(cells))
-
-    def _plain(self, cells: Sequence[str]) -> Floats:
-        """The quick way, for cells that are all ungrouped numbers with one unit or none."""
-        text, scale = "\n".join(cells) + "\n", self.scale
-        if self.mark == ",":
-            text = text.replace(".", "!").replace(",", ".")
-        if unit := unit_of(text[: text.index("\n")]):
-            ending = cells[0].rstrip()[-len(unit) :] + "\n"
-            if not (size := self.size(unit)) or text.count(ending) != len(cells):
-                raise ValueError
-            text, scale = text.replace(ending, "\n"), size
-        if "_" in text or len(numbers := text.split("\n")) != len(cells) + 1:
-            raise ValueError
-        with np.errstate(over="ignore"):
-            values = np.fromiter(map(float, numbers), float, len(cells)) * scale
+        values = np.fromiter(map(self.__getitem__, cells), float, len(cells))
         return np.where(np.isinf(values), UNREADABLE, values)
 
     def __missing__(self, cell: str) -> float:
-        value = math.nan if is_missing(cell) else self._parse(cell)
-        self[cell] = UNREADABLE if math.isinf(value) else value
+        if (self.mark == "." and "_" not in cell) or cell.isdecimal():
+            try:
+                return float(cell) * self.scale
+            except ValueError:
+                pass
+        self[cell] = self._parse(cell)
         return self[cell]
 
     def _parse(self, cell: str) -> float:
         match = _NUMBER.fullmatch(tidy(cell))
         if not match:
-            return UNREADABLE
+            return math.nan if is_missing(cell) else UNREADABLE
         digits, unit = match["digits"], match["unit"]
         marks = [mark for mark, form in _GROUPED.items() if form.fullmatch(digits)]
         if _EITHER.fullmatch(digits):

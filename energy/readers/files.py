@@ -1,23 +1,19 @@
 """From a user's file, a pipe or an archive to lines of text."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 import re
 import sys
 import warnings
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TextIO
+from typing import IO, TextIO
 
-from charset_normalizer import from_bytes
+import chardet
 
 from energy.errors import EnergyError, first_line
 
@@ -28,10 +24,13 @@ PIECE_BYTES = 1 << 20  # and no line may be longer than this
 FREE_UNPACKED_BYTES, MOST_EXPANSION, MOST_UNPACKED_BYTES = 50_000_000, 200, 1_000_000_000
 MOST_WORKBOOK_BYTES = 100_000_000  # unpacked
 
-# Left to choose among all encodings, the library takes short western files for Big5.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-# NUL is not among these: powermetrics and GPU-Z write it into their text.
-_BINARY = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]")
+_COMPRESSED, _WORKBOOKS = (".gz", ".bz2", ".xz", ".zip"), (".xlsx", ".xlsm")
+# Left to choose among all encodings, chardet takes the µ of a short table for another letter.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_ENCODINGS += ["cp1252", "latin-1"]
+# What programs write into their text, and chardet takes for binary: GPU-Z's and powermetrics' NUL
+# bytes (as against those of UTF-16), a terminal's colour codes, and DOS's end mark.
+_CONTROLS = re.compile(rb"(?<=[\t-~]{3})\0+|\0{8,}|[\x1a\x1b]")
 
 
 @dataclass(frozen=True)
@@ -89,20 +88,23 @@ class File:
 def open_file(path: Path, limit: Limit) -> Iterator[File]:
     """The text in a file. What is packed or comes through a pipe is first copied out."""
     name = "Standard input" if path == STANDARD_INPUT else str(path)
-    unpack = _UNPACKERS.get(path.suffix.lower())
+    packed = path.suffix.lower() in _COMPRESSED + _WORKBOOKS
     try:
         if path != STANDARD_INPUT and path.is_dir():
             raise EnergyError(f"{path} is a folder.", "Name a file.")
-        if path != STANDARD_INPUT and path.is_file() and not unpack:
+        if path != STANDARD_INPUT and path.is_file() and not packed:
             limit.check(name, path.stat().st_size)
             yield _text(name, path)
             return
-        if unpack:
+        if packed:
             most = max(FREE_UNPACKED_BYTES, MOST_EXPANSION * path.stat().st_size)
             if (most := min(most, MOST_UNPACKED_BYTES)) < limit.most_bytes:
                 limit = Limit("a compressed file of its size", most, "Unpack it first.")
         with TemporaryDirectory() as folder:
-            _copy(name, (unpack or _stream)(path), copy := Path(folder, "text"), limit)
+            with (copy := Path(folder, "text")).open("wb") as target:
+                for piece in _unpacked(path) if packed else _piped(path):
+                    target.write(piece)
+                    limit.check(name, target.tell())
             yield _text(name, copy)
     except OSError as error:
         raise EnergyError(
@@ -117,58 +119,57 @@ def is_table_name(path: Path) -> bool:
 
 def stem_of(path: Path) -> str:
     """The file's name without its endings, to name a run by."""
-    if path.suffix.lower() in _UNPACKERS.keys() - {".xlsx", ".xlsm"}:
+    if path.suffix.lower() in _COMPRESSED:
         path = Path(path.stem)
     return "stdin" if path == STANDARD_INPUT else path.stem
 
 
 def _text(name: str, path: Path) -> File:
-    size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(HEAD_BYTES)
-    if size > HEAD_BYTES:
-        start = start.rstrip(bytes(range(128, 256)))  # half a character would rule out UTF-8
-    matches = from_bytes(start, cp_isolation=_ENCODINGS, threshold=1e9)
-    # The library scores prose. A table that is valid UTF-8 is hardly so by chance.
-    match = min(matches, key=lambda one: one.chaos - 0.5 * (one.encoding == "utf_8"), default=None)
-    head = re.sub("\r\n?", "\n", str(match or ""))
-    if (
-        not match
-        or len(_BINARY.findall(head)) > len(head) / 50
-        or not re.search(r"[\s -~]|^$", head)
-    ):
+    masked = _CONTROLS.sub(lambda found: b" " * len(found[0]), start)
+    encoding = chardet.detect(masked, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
         raise EnergyError(
             f"{name} is not a text file.",
             "Save the table as CSV or .xlsx. The name of a compressed file must end in .gz, "
             ".bz2, .xz or .zip.",
         )
+    encoding = encoding.replace("ascii", "utf-8")  # only the start was seen
+    head = re.sub("\r\n?", "\n", start.decode(encoding, errors="replace"))
     if not head.strip("\0 \t\r\n"):
         raise EnergyError(f"{name} is empty.", "Check the program that wrote it.")
-    return File(name, path, size, match.encoding.replace("utf_8", "utf_8_sig"), head)
+    return File(name, path, path.stat().st_size, encoding, head)
 
 
-def _copy(name: str, pieces: Iterator[bytes], target: Path, limit: Limit) -> None:
-    damage = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
-    # A damaged workbook fails in the XML parser, or wherever openpyxl misses a part.
-    others = (ValueError, LookupError, TypeError, SyntaxError, RuntimeError, AttributeError)
-    with target.open("wb") as copy:
-        try:
-            for piece in pieces:
-                copy.write(piece)
-                limit.check(name, copy.tell())
-        except (*damage, *others) as error:
-            raise EnergyError(
-                f"Cannot unpack {name}: {first_line(error)}.",
-                "Check that the file is whole, and what the end of its name says.",
-            ) from error
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(PIECE_BYTES), b"")
 
 
-def _stream(path: Path, opener: Callable[[Path, str], Any] = open) -> Iterator[bytes]:
-    if path == STANDARD_INPUT:
-        yield from iter(lambda: sys.stdin.buffer.read(PIECE_BYTES), b"")
-        return
-    with opener(path, "rb") as file:
-        yield from iter(lambda: file.read(PIECE_BYTES), b"")
+def _piped(path: Path) -> Iterator[bytes]:
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
+        yield from _pieces(file)
+
+
+def _unpacked(path: Path) -> Iterator[bytes]:
+    import fsspec
+
+    try:
+        if path.suffix.lower() in _WORKBOOKS:
+            yield from _workbook(path)
+        elif path.suffix.lower() == ".zip":  # fsspec would take the first of several files
+            yield from _zipped(path)
+        else:  # fsspec.open would take some names for addresses
+            local = fsspec.filesystem("file")
+            with fsspec.core.OpenFile(local, str(path), compression="infer") as file:
+                yield from _pieces(file)
+    except (EnergyError, PermissionError):
+        raise
+    except Exception as error:  # each format has errors of its own, and a workbook any at all
+        raise EnergyError(
+            f"Cannot unpack {path}: {first_line(error)}.",
+            "Check that the file is whole, and what the end of its name says.",
+        ) from error
 
 
 def _zipped(path: Path) -> Iterator[bytes]:
@@ -176,7 +177,7 @@ def _zipped(path: Path) -> Iterator[bytes]:
         names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX/", name)]
         if len(names) != 1:
             raise EnergyError(f"{path} holds {len(names)} files.", "Unpack it, and name one.")
-        yield from _stream(path, lambda *_: archive.open(names[0]))
+        yield from _pieces(archive.open(names[0]))
 
 
 def _workbook(path: Path) -> Iterator[bytes]:
@@ -194,13 +195,3 @@ def _workbook(path: Path) -> Iterator[bytes]:
             for row in sheet.iter_rows(values_only=True):
                 csv.writer(line := io.StringIO()).writerow(row)
                 yield line.getvalue().encode()
-
-
-_UNPACKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
-    ".gz": lambda path: _stream(path, gzip.open),
-    ".bz2": lambda path: _stream(path, bz2.open),
-    ".xz": lambda path: _stream(path, lzma.open),
-    ".zip": _zipped,
-    ".xlsx": _workbook,
-    ".xlsm": _workbook,
-}

@@ -1,33 +1,28 @@
-"""The unit that a header or a cell states. pint does the prefixes, plurals and arithmetic."""
+"""The unit that a header or a cell states."""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal
-
-from pint import UnitRegistry
+from typing import Literal
 
 from energy.readers.cells import tidy, words
 
-# pint's own list would take `in`, `at` and `gpu_a` for units. These are matched in lower case.
-_DEFINITIONS = """
-nano- = 1e-9 = n-
-micro- = 1e-6 = u-
-milli- = 1e-3 = m-
-kilo- = 1e3 = k-
-mega- = 1e6
-giga- = 1e9 = g-
-second = [time] = s = sec = sekunde = sekunden
-minute = 60 * second = min
-hour = 60 * minute = h = hr
-day = 24 * hour
-millis = millisecond
-micros = microsecond
-joule = [energy] = j = ws = wattsecond
-watt = joule / second = w
-watt_hour = watt * hour = wh = whr = watthour = wattstunde = wattstunden
-"""
-_UNITS: Any = UnitRegistry(_DEFINITIONS.splitlines())
+# A general library of units would take `in`, `at` and `gpu_a` for units. These are in lower case.
+_PREFIXES = {"": 1.0, "nano": 1e-9, "n": 1e-9, "micro": 1e-6, "u": 1e-6, "milli": 1e-3, "m": 1e-3}
+_PREFIXES |= {"kilo": 1e3, "k": 1e3, "mega": 1e6, "giga": 1e9, "g": 1e9}
+_SPELLINGS = {
+    "s": {1: "s sec second sekunde sekunden", 60: "min minute", 3600: "h hr hour", 86400: "day"},
+    "J": {1: "j joule ws wattsecond", 3600: "wh whr watthour wattstunde wattstunden"},
+    "W": {1: "w watt"},
+}
+_SIZES = {
+    (prefix + name + plural, base): factor * size
+    for base, units in _SPELLINGS.items()
+    for size, names in units.items()
+    for name in names.split()
+    for plural in ("", "s" * (len(name) > 1))  # `ws` is no plural
+    for prefix, factor in _PREFIXES.items()
+}
 _FOREIGN = {"v", "mv", "volt", "volts", "ma", "amps", "va", "kva", "var", "kvar", "%", "percent"}
 _FOREIGN |= {"pct", "mhz", "mib", "mb", "db", "dbm", "dbw", "hp", "horsepower", "btu", "cal", "yes"}
 _FOREIGN |= {"kcal", "cw", "dw", "deciwatt", "deciwatts", "centiwatt", "centiwatts", "erg", "ev"}
@@ -81,7 +76,7 @@ def without_units(name: str) -> str:
     return " ".join(
         word
         for i, word in enumerate(spoken)
-        if not _electric(word) and not (i and _size(spoken[i - 1], "w") and _lasts(word))
+        if not _electric(word) and not (i and _size(spoken[i - 1], "W") and _lasts(word))
     )
 
 
@@ -91,12 +86,12 @@ def _last_unit(spoken: tuple[str, ...]) -> tuple[Literal["W", "J", "other"], flo
     if at is None:
         return None
     text, after, last = [*glued[at:], "", ""][:3]
-    if _lasts(after) and _size(text, "w"):
-        text = f"{text} * {after}"
-    elif after == "per" and _size(last, "s"):
-        text = f"{text} / {last}"
-    watts, joules = _size(text, "w"), _size(text, "j")
-    return ("W", watts) if watts else ("J", joules) if joules else ("other", 1.0)
+    watts, joules = _size(text, "W"), _size(text, "J")
+    if watts and _lasts(after):
+        return "J", watts * _SIZES[after, "s"]
+    if after == "per" and (seconds := _size(last, "s")):
+        return ("W", joules / seconds) if joules else ("other", 1.0)
+    return ("W", watts) if watts else ("J", _SIZES[text, "J"])
 
 
 def _glued(spoken: tuple[str, ...]) -> list[str]:
@@ -104,19 +99,13 @@ def _glued(spoken: tuple[str, ...]) -> list[str]:
 
 
 def _electric(word: str) -> bool:
-    return bool(_size(word, "w") or _size(word, "j"))
+    return bool(_size(word, "W") or _size(word, "J"))
 
 
 def _lasts(word: str) -> bool:
     return _size(word, "s") in (1, 3600)  # after watts, `min` is the minimum
 
 
-@lru_cache(maxsize=4096)
-def _size(text: str, base: str) -> float | None:
-    """How many of `base` this unit, product or quotient is."""
-    if not all(
-        word.isalpha() and _UNITS.parse_unit_name(word) for word in re.split(" [*/] ", text)
-    ):
-        return None
-    quantity = _UNITS.Quantity(1.0, text)
-    return float(quantity.m_as(base)) if quantity.is_compatible_with(base) else None
+def _size(word: str, base: str) -> float | None:
+    """How many of `base` this unit is."""
+    return _SIZES.get((word, base))

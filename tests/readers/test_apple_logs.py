@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from energy.errors import EnergyError
-from energy.readers.logs import macmon, powermetrics
+from energy.readers.logs.programs import macmon, powermetrics
 from fakes.mac import macmon_line, plist
 
 START = datetime(2026, 3, 1, 12, 0, 0, 370_000, UTC)

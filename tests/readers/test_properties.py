@@ -12,10 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import energy
-from energy.readers.logs.integrate import integrate_log
+from energy.readers.logs.integrate import Window, find_window, integrate_log
 from energy.readers.logs.options import LogOptions
 from energy.readers.logs.read import read_log
-from energy.readers.logs.window import Window, find_window
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

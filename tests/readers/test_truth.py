@@ -18,10 +18,9 @@ import numpy as np
 import pytest
 
 from energy.errors import EnergyError
-from energy.readers.logs.integrate import integrate_log
+from energy.readers.logs.integrate import find_window, integrate_log
 from energy.readers.logs.options import LogOptions
 from energy.readers.logs.read import read_log
-from energy.readers.logs.window import find_window
 from energy.readers.sweeps.read import read_table
 
 WATTS = {"W": 1, "watts": 1, "Watt": 1, "mW": 1e-3, "milliwatt": 1e-3, "milli-watts": 1e-3}

@@ -6,8 +6,8 @@ from dataclasses import replace
 from energy import machine
 from energy.backend import Target
 from energy.errors import EnergyError, NoSensor
-from energy.readers.logs.apple import Sample
-from energy.readers.logs.macmon import longest_interval_s, parse_line
+from energy.readers.logs.programs.apple import Sample
+from energy.readers.logs.programs.macmon import longest_interval_s, parse_line
 from energy.settings import Settings
 
 from ... import mac

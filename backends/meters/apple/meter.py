@@ -13,7 +13,14 @@ from energy import machine
 from energy.backend import Conditions, Facts, Meter, Target
 from energy.errors import EnergyError
 from energy.power.sensor import DeviceState, Reading, Sensor
-from energy.readers.logs.apple import CHIP, DEAD_S, Sample, alive_rails, boundaries_of, dead_cpu
+from energy.readers.logs.programs.apple import (
+    CHIP,
+    DEAD_S,
+    Sample,
+    alive_rails,
+    boundaries_of,
+    dead_cpu,
+)
 
 from ... import mac
 from ..stream import Stream

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from energy.backend import MeterTraits, Target
 from energy.errors import EnergyError, NoSensor
-from energy.readers.logs.apple import CHIP, Sample
-from energy.readers.logs.powermetrics import PlistStream
+from energy.readers.logs.programs.apple import CHIP, Sample
+from energy.readers.logs.programs.powermetrics import PlistStream
 from energy.settings import Settings
 
 from ... import mac

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from statistics import linear_regression
 
-from energy.readers.logs.apple import Sample
+from energy.readers.logs.programs.apple import Sample
 
 ANCHOR_SAMPLES = 16
 ANCHOR_SLACK_S = 0.01

@@ -1,1 +1,1 @@
-"""One pure parser per power-log format."""
+"""Power logs: any table of readings, and the formats of known programs."""

@@ -3,15 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from energy.errors import EnergyError, UsageError
 from energy.readers.cells import quoted, tidy, unit_of, words
-from energy.readers.header import unit_elsewhere
-from energy.readers.logs.formats import CODECARBON, DMON, SMI, Format, matches
+from energy.readers.logs.formats import LogFormat, matches
 from energy.readers.logs.options import LogOptions
-from energy.readers.logs.stamps import Spelling
-from energy.readers.logs.times import column_spelling, find_time, is_length_name, is_time_name
+from energy.readers.logs.timestamps import (
+    Spelling,
+    column_spelling,
+    find_time,
+    is_length_name,
+    is_time_name,
+)
 from energy.readers.sheet import Sheet
 from energy.readers.units import Unit, size_in, stated_unit, without_units
 
@@ -24,108 +27,157 @@ _BOUNDARY_WORDS = {"wall": "wall", "plug": "wall", "system": "system", "package"
 _TWIN = re.compile(r" \(column \d+\)$")  # what tells two columns of one name apart
 
 
-@dataclass(frozen=True)
-class Columns:
-    names: list[str]  # of all columns, each one different
-    time: tuple[int, ...]  # none, one, or a date and a clock
-    length: int | None  # how long each row lasted
-    readings: dict[int, Unit | None]  # power or energy, with the unit if one is stated
-    chosen: list[int]  # by --column
-
-
 def score(names: Sequence[str]) -> int:
     return 2 * any(map(_kind, names)) + any(map(is_time_name, names))
 
 
-def find_columns(sheet: Sheet, form: Format, options: LogOptions) -> Columns:
-    names = _names(sheet)
-    kinds = {i: kind for i, name in enumerate(names) if (kind := _kind(name, sheet, i))}
-    nameless = not sheet.names and form == SMI and len(kinds) == 1  # so it is power.draw
-    chosen = [
-        next(iter(kinds))
-        if nameless and matches("power draw", name)
-        else _named(sheet, names, name, "--column")
-        for name in options.column
-    ]
-    if options.time_column is None:
-        time = find_time(sheet, names, {*chosen, *kinds})
-    elif options.time_column.casefold() == "none":
-        time = ()
-    else:
-        time = (_named(sheet, names, options.time_column, "--time-column"),)
-    if form == DMON and len(time) == 1 and column_spelling(sheet, time[0]) == Spelling(date=True):
-        time = ()  # `dmon -o D` gives the day alone
-    found = list(kinds)
-    if not sheet.names:
-        found = _without_header(sheet, form, [i for i in kinds if kinds[i] == "W"], time)
-    elif not form.sums:  # where there is power, a counter only says the same again
-        found = [i for i in kinds if kinds[i] == "W"] or found
-    wanted = dict.fromkeys([*chosen, *(found if form.sums or not chosen else [])])
-    readings = {i: _unit(sheet, i, names[i]) for i in wanted}
-    length = _length(sheet, form, names, time, kinds, options)
-    return Columns(names, time, length, readings, list(dict.fromkeys(chosen)))
+class LogTable:
+    """A sheet of readings, with what each of its columns holds."""
 
+    def __init__(self, sheet: Sheet, form: LogFormat, options: LogOptions) -> None:
+        self.sheet, self.form, self.options = sheet, form, options
+        self.names = _distinct_names(sheet)
+        self._kinds = {i: k for i, name in enumerate(self.names) if (k := _kind(name, sheet, i))}
+        self._chosen = list(dict.fromkeys(map(self._named_power, options.column)))
+        self.time = self._time_columns()  # none, one, or a date and a clock
+        self.first_time = sheet.first_cell(self.time[0]) if self.time else ""
+        # The columns of power or energy, each with its unit if one is stated.
+        self.readings = {i: _unit(sheet, i, self.names[i]) for i in self._reading_columns()}
+        self.length = self._length_column()
 
-def choose(
-    sheet: Sheet, form: Format, columns: Columns, filled: Collection[int], options: LogOptions
-) -> list[int]:
-    """The columns that add up, where there can be no doubt about it."""
-    names = columns.names
-    if columns.chosen:
-        if whole := form.overlapping([names[i] for i in columns.chosen]):
+    def counted(self, filled: Collection[int]) -> list[int]:
+        """The columns that add up, where there can be no doubt about it."""
+        if whole := self.form.overlapping([self.names[i] for i in self._chosen]):
             raise UsageError(
                 f"{whole!r} overlaps with the other columns, so they do not add up.",
                 "Give it to --column alone.",
             )
-        return columns.chosen
-    live = {i: names[i] for i in columns.readings if i in filled or not filled}
-    if sums := form.boundaries(live):
-        return next((parts for boundary, parts in sums if boundary == options.boundary), sums[0][1])
-    each_gpu = {re.sub(r"gpu ?\d+", "gpu#", without_units(name)) for name in live.values()}
-    if len(live) == 1 or (len(each_gpu) == 1 and "gpu#" in each_gpu.pop()):
-        return list(live)
-    if live:
-        raise EnergyError(
-            f"{sheet.name} has several power columns, which may overlap: "
-            f"{quoted(list(live.values()), 20)}.",
-            "Choose with --column NAME, and repeat it to add up columns that do not overlap.",
-        )
-    if not sheet.names:
-        raise EnergyError(
-            f"{sheet.name} has no header, and no column that is surely the power drawn: "
-            f"{quoted([tidy(cell) for cell in sheet.sample[0]], 8)}.",
-            "If it is a power log, give the number of its power column with --column.",
-        )
-    raise EnergyError(
-        f"{sheet.name} has no column of power or energy in a known unit. Its columns are "
-        f"{quoted(names)}.",
-        "Call the column like `Power (W)`, or `Energy (Wh)` if it counts up, with its true unit.",
-    )
-
-
-def boundary_of(
-    form: Format, columns: Columns, counted: list[int], gpus: bool, options: LogOptions
-) -> str | None:
-    sums = form.boundaries({i: columns.names[i] for i in columns.readings})
-    if known := next((b for b, parts in sums if {*parts} == {*counted}), form.boundary):
-        if options.boundary not in (None, known):
-            raise UsageError(
-                f"This {form.name} log measures the boundary {known}, not {options.boundary}.",
-                f"Give --boundary {known}, or a log of that boundary.",
+        if self._chosen:
+            return self._chosen
+        live = {i: self.names[i] for i in self.readings if i in filled or not filled}
+        if sums := self.form.boundaries(live):
+            return next((parts for b, parts in sums if b == self.options.boundary), sums[0][1])
+        each_gpu = {re.sub(r"gpu ?\d+", "gpu#", without_units(name)) for name in live.values()}
+        if len(live) == 1 or (len(each_gpu) == 1 and "gpu#" in each_gpu.pop()):
+            return list(live)
+        if live:
+            raise EnergyError(
+                f"{self.sheet.name} has several power columns, which may overlap: "
+                f"{quoted(list(live.values()), 20)}.",
+                "Choose with --column NAME, and repeat it to add up columns that do not overlap.",
             )
-        return known
-    hints = {
-        "gpu"
-        if gpus or matches(r"gpu ?\d* (power|power draw|pwr|energy)|power gpu ?\d*", name)
-        else next((_BOUNDARY_WORDS[word] for word in words(name) if word in _BOUNDARY_WORDS), None)
-        for name in (columns.names[i] for i in counted)
-    }
-    return options.boundary or (hints.pop() if len(hints) == 1 else None)
+        if not self.sheet.names:
+            raise EnergyError(
+                f"{self.sheet.name} has no header, and no column that is surely the power drawn: "
+                f"{quoted([tidy(cell) for cell in self.sheet.sample[0]], 8)}.",
+                "If it is a power log, give the number of its power column with --column.",
+            )
+        raise EnergyError(
+            f"{self.sheet.name} has no column of power or energy in a known unit. Its columns are "
+            f"{quoted(self.names)}.",
+            "Call the column like `Power (W)`, or `Energy (Wh)` if it counts up, "
+            "with its true unit.",
+        )
+
+    def boundary(self, counted: list[int], gpus: bool) -> str | None:
+        form, stated = self.form, self.options.boundary
+        sums = form.boundaries({i: self.names[i] for i in self.readings})
+        if known := next((b for b, parts in sums if {*parts} == {*counted}), form.boundary):
+            if stated not in (None, known):
+                raise UsageError(
+                    f"This {form.name} log measures the boundary {known}, not {stated}.",
+                    f"Give --boundary {known}, or a log of that boundary.",
+                )
+            return known
+        hints = {"gpu" if gpus else _boundary_in(self.names[i]) for i in counted}
+        return stated or (hints.pop() if len(hints) == 1 else None)
+
+    def _named_power(self, wanted: str) -> int:
+        only_watts = self.form.gpus and not self.sheet.names and len(self._kinds) == 1
+        if only_watts and matches("power draw", wanted):  # nvidia-smi's, without its header
+            return next(iter(self._kinds))
+        return self._named(wanted, "--column")
+
+    def _named(self, wanted: str, option: str) -> int:
+        """The column that the user means, by its name with or without the unit, or its number."""
+        names, bare = self.names, [_TWIN.sub("", name) for name in self.names]
+        for spelling in (tidy, words, without_units):
+            found = [i for i, name in enumerate(bare) if spelling(name) == spelling(wanted)]
+            if len(found) == 1 and spelling(wanted):
+                return found[0]
+            if len(found) > 1 and spelling(wanted):
+                raise UsageError(
+                    f"{self.sheet.name} has several columns called {wanted!r}.",
+                    f"Give {option} the number of one: {', '.join(str(i + 1) for i in found)}.",
+                )
+        if wanted in names:
+            return names.index(wanted)
+        if re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(names):
+            return int(wanted) - 1
+        fitting = list(filter(_kind if option == "--column" else is_time_name, names))
+        raise UsageError(
+            f"{self.sheet.name} has no column {wanted!r}.",
+            f"Give {option} a number, or one of {quoted(fitting or names)}.",
+        )
+
+    def _time_columns(self) -> tuple[int, ...]:
+        if (wanted := self.options.time_column) is None:
+            time = find_time(self.sheet, self.names, {*self._chosen, *self._kinds})
+        else:
+            time = () if wanted.casefold() == "none" else (self._named(wanted, "--time-column"),)
+        spellings = [column_spelling(self.sheet, i) for i in time]
+        return () if self.form.bare_dates and spellings == [Spelling(date=True)] else time
+
+    def _reading_columns(self) -> list[int]:
+        if self._chosen and not self.form.sums:
+            return self._chosen
+        in_watts = [i for i, kind in self._kinds.items() if kind == "W"]
+        if not self.sheet.names:
+            return [*self._chosen, *self._without_header(in_watts)]
+        if self.form.sums:
+            return [*self._chosen, *self._kinds]
+        return in_watts or list(self._kinds)  # beside power, a counter only says the same again
+
+    def _without_header(self, in_watts: list[int]) -> list[int]:
+        """The columns that may be the power drawn, where only their cells can tell."""
+        cells, others = self.sheet.cells, [i for i in range(self.sheet.width) if i not in self.time]
+        if in_watts:
+            # A reading that is missing throughout would leave its limit as the only one in watts.
+            steady = all(len(set(cells(i))) == 1 for i in in_watts)
+            return [] if steady and not all(map(cells, others)) else in_watts
+        if not self.time or len(others) != 1:
+            return []
+        # nvidia-smi prints watts with decimals, and temperatures, clocks and loads without.
+        return others if not self.form.gpus or any("." in c for c in cells(others[0])) else []
+
+    def _length_column(self) -> int | None:
+        """The column of each row's length, where the rows are whole runs and not moments."""
+        names, time, options = self.names, self.time, self.options
+        index = next((i for i, name in enumerate(names) if is_length_name(name)), None)
+        if index is None or self.form.runs:
+            return index
+        if options.time_column is not None or (options.period and not time):
+            return None if time or options.period else index
+        means = any({"avg", "mean"} & {*words(names[i])} for i in self._kinds)
+        totals = means or "J" in self._kinds.values()
+        if not time or (totals and {"duration", "runtime"} & {*words(names[index])}):
+            raise EnergyError(
+                f"{self.sheet.name} has {names[index]!r}, "
+                "so its rows may be whole runs, not moments.",
+                "If that is each row's length, give --time-column none to add them up. If the rows "
+                "are readings, name their clock with --time-column, or give --period.",
+            )
+        return None
 
 
-def _names(sheet: Sheet) -> list[str]:
-    row = next(row for row in sheet.sample if len(row) == sheet.width)
-    if sheet.names and any(map(tidy, row[len(sheet.headings[0]) :])):
+def _boundary_in(name: str) -> str | None:
+    if matches(r"gpu ?\d* (power|power draw|pwr|energy)|power gpu ?\d*", name):
+        return "gpu"
+    return next((_BOUNDARY_WORDS[word] for word in words(name) if word in _BOUNDARY_WORDS), None)
+
+
+def _distinct_names(sheet: Sheet) -> list[str]:
+    if sheet.names and any(map(tidy, sheet.usual_row[len(sheet.headings[0]) :])):
         raise EnergyError(
             f"{sheet.name} has {sheet.width} cells in a row, under a header of {len(sheet.names)}.",
             "Name every column. With decimal commas, separate the cells by semicolons.",
@@ -156,8 +208,7 @@ def _kind(name: str, sheet: Sheet | None = None, index: int = 0) -> str | None:
 
 def _unit(sheet: Sheet, index: int, name: str) -> Unit | None:
     """The unit of a column's bare numbers: that of its other cells, or else that of its name."""
-    cell = "".join(sheet.cells(index)[:1])
-    own, named = unit_of(cell), stated_unit(name)
+    own, named = unit_of(sheet.first_cell(index)), stated_unit(name)
     unit = (stated_unit(own, name.isupper()) or Unit("other")) if own else named
     if (unit and unit.base == "other") or column_spelling(sheet, index).clock:
         raise UsageError(f"{name!r} is not in watts.", "Give --column a column of power or energy.")
@@ -166,72 +217,6 @@ def _unit(sheet: Sheet, index: int, name: str) -> Unit | None:
             f"{name!r} has no unit, and may be power or energy.",
             "Add the unit to its name, like (W), (J) or (kWh).",
         )
-    if not unit and (text := unit_elsewhere(sheet)):
-        raise EnergyError(
-            f"{sheet.name} says {text!r}, but not which column is in that unit.",
-            f"Add the unit to the column's name, like `{name} ({text})`.",
-        )
+    if not unit:
+        sheet.check_no_unit_elsewhere(name)
     return named if own and named and unit and named.base == unit.base else unit
-
-
-def _without_header(
-    sheet: Sheet, form: Format, in_watts: list[int], time: tuple[int, ...]
-) -> list[int]:
-    """The columns that may be the power drawn, where only their cells can tell."""
-    others = [i for i in range(sheet.width) if i not in time]
-    if in_watts:
-        # A reading that is missing throughout would leave its limit as the only column in watts.
-        steady = all(len(set(sheet.cells(i))) == 1 for i in in_watts)
-        return [] if steady and not all(map(sheet.cells, others)) else in_watts
-    if not time or len(others) != 1:
-        return []
-    # nvidia-smi prints watts with decimals, and temperatures, clocks and loads without.
-    return others if form != SMI or any("." in cell for cell in sheet.cells(others[0])) else []
-
-
-def _named(sheet: Sheet, names: list[str], wanted: str, option: str) -> int:
-    """The column that the user means, by its name with or without the unit, or by its number."""
-    for spelling in (tidy, words, without_units):
-        found = [
-            i for i, name in enumerate(names) if spelling(_TWIN.sub("", name)) == spelling(wanted)
-        ]
-        if len(found) == 1 and spelling(wanted):
-            return found[0]
-        if len(found) > 1 and spelling(wanted):
-            raise UsageError(
-                f"{sheet.name} has several columns called {wanted!r}.",
-                f"Give {option} the number of one: {', '.join(str(i + 1) for i in found)}.",
-            )
-    if wanted in names:
-        return names.index(wanted)
-    if re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(names):
-        return int(wanted) - 1
-    fitting = [name for name in names if (_kind if option == "--column" else is_time_name)(name)]
-    raise UsageError(
-        f"{sheet.name} has no column {wanted!r}.",
-        f"Give {option} a number, or one of {quoted(fitting or names)}.",
-    )
-
-
-def _length(
-    sheet: Sheet,
-    form: Format,
-    names: list[str],
-    time: tuple[int, ...],
-    kinds: dict[int, str],
-    options: LogOptions,
-) -> int | None:
-    """The column of each row's length, where the rows are whole runs and not moments."""
-    index = next((i for i, name in enumerate(names) if is_length_name(name)), None)
-    if index is None or form == CODECARBON:
-        return index
-    if options.time_column is not None or (options.period and not time):
-        return None if time or options.period else index
-    totals = "J" in kinds.values() or any({"avg", "mean"} & {*words(names[i])} for i in kinds)
-    if not time or (totals and {"duration", "runtime"} & {*words(names[index])}):
-        raise EnergyError(
-            f"{sheet.name} has {names[index]!r}, so its rows may be whole runs, not moments.",
-            "If that is each row's length, give --time-column none to add them up. If the rows "
-            "are readings, name their clock with --time-column, or give --period.",
-        )
-    return None

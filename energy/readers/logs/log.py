@@ -19,6 +19,7 @@ class PowerLog:
     time_column: str | None = None
     power_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what was assumed or left out
+    mean_note: str = ""  # see `LogFormat`
 
     @property
     def intervals(self) -> bool:

@@ -1,9 +1,10 @@
 """A log's rows as arrays, with a count of those that cannot be read."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from energy.errors import EnergyError
 from energy.power.trace import Floats
-from energy.readers.blocks import Block, Cells, Numbered, numbered
 from energy.readers.cells import (
     AmbiguousNumber,
     Numbers,
@@ -22,18 +22,14 @@ from energy.readers.cells import (
     tidy,
     words,
 )
-from energy.readers.header import holds_data
-from energy.readers.logs.columns import Columns, score
-from energy.readers.logs.options import LogOptions
+from energy.readers.logs.columns import LogTable, score
 from energy.readers.logs.series import Labels, label_columns
-from energy.readers.logs.stamps import read_stamps
-from energy.readers.logs.times import column_spelling
-from energy.readers.sheet import Sheet, is_blank
+from energy.readers.logs.timestamps import column_spelling, read_stamps
+from energy.readers.sheet import Cells, Row, Sheet, holds_data, is_blank
 from energy.readers.units import seconds_in, size_in
 
+BLOCK_ROWS = 4000  # few enough for the cells to stay in the processor's cache
 FOOTER_ROWS = 5  # this many lines with figures may end a table without being readings
-
-Reader = Callable[[Block], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -46,31 +42,61 @@ class Rows:
     notes: list[str]
 
 
-def read_rows(sheet: Sheet, columns: Columns, options: LogOptions) -> Rows:
-    readers: dict[int, Reader] = {}
-    for i, unit in columns.readings.items():
-        size = partial(size_in, unit.base if unit else "W", capitals=columns.names[i].isupper())
-        readers[i] = _numbers(sheet, i, options, size, unit.size if unit else 1.0)
-    if (length := columns.length) is not None:
-        scale = seconds_in(columns.names[length]) or 1.0
-        readers[length] = _numbers(sheet, length, options, partial(size_in, "s"), scale)
-    used = {*columns.time, *readers}
-    labels = {i: Labels() for i in label_columns(sheet, columns.names, used)}
-    read_time = _time_reader(sheet, columns.time, options)
+class _Block:
+    """Rows of the table's width in one list, since a list for each slows the garbage collector."""
+
+    def __init__(self, sheet: Sheet, rows: Iterable[Row]) -> None:
+        width, named = sheet.width, min(sheet.width, len(sheet.names) or sheet.width)
+        lines, cells, misshapen = list[int](), Cells(), list[Row]()
+        for line, row in rows:
+            if len(row) == width or (len(row) >= named and not any(map(tidy, row[width:]))):
+                lines.append(line)
+                cells += row if len(row) == width else (row + [""] * width)[:width]
+            else:
+                misshapen.append((line, row))
+        self.width, self.lines, self.cells, self.misshapen = width, lines, cells, misshapen
+
+    def column(self, index: int) -> Cells:
+        return self.cells[index :: self.width]
+
+    def row(self, position: int) -> Cells:
+        return self.cells[position * self.width : (position + 1) * self.width]
+
+
+_Reader = Callable[[_Block], NDArray[Any]]
+
+
+def read_rows(table: LogTable) -> Rows:
+    sheet, readers = table.sheet, dict[int, _Reader]()
+    for i, unit in table.readings.items():
+        size = partial(size_in, unit.base if unit else "W", capitals=table.names[i].isupper())
+        readers[i] = _number_reader(table, i, size, unit.size if unit else 1.0)
+    if (length := table.length) is not None:
+        scale = seconds_in(table.names[length]) or 1.0
+        readers[length] = _number_reader(table, length, partial(size_in, "s"), scale)
+    used = {*table.time, *readers}
+    labels = {i: Labels() for i in label_columns(sheet, table.names, used)}
+    read_time = _time_reader(table)
     parts: list[list[NDArray[Any]]] = [[] for _ in range(2 + len(readers))]
     lost: dict[int, bool] = {}  # by line: does it hold figures?
     notes: list[str] = []
     total = 0
-    for block, odd in _fitting_blocks(sheet, used, notes):
+    may_lack_digits = sheet.may_be_cut and sheet.width - 1 in used
+    rows = _without_cut_row(sheet, notes) if may_lack_digits else iter(sheet.rows())
+    while (block := _Block(sheet, islice(rows, BLOCK_ROWS))).lines or block.misshapen:
         time, values = read_time(block), [read(block) for read in readers.values()]
         good = ~np.isnan(time["day-first"]) if time.dtype.names else np.isfinite(time)
         # Without times, a row that lacks its reading still stands for a period, unless it is text.
-        for i in np.flatnonzero(~np.isfinite(values[0])).tolist() if not columns.time else ():
-            good[i] &= any(map(is_datum, block.row(i))) or np.isnan(values[0][i])
-        odd += [(int(block.lines[i]), block.row(i)) for i in np.flatnonzero(~good).tolist()]
-        lost |= {line: holds_data(row) for line, row in odd if _is_lost(sheet, line, row)}
-        for part, array in zip(parts, (block.lines, time, *values), strict=True):
-            part.append(array if good.all() else array[good])
+        for i in np.flatnonzero(np.isinf(values[0])).tolist() if not table.time else ():
+            good[i] = any(map(is_datum, block.row(i)))
+        untimed = [(block.lines[i], block.row(i)) for i in np.flatnonzero(~good).tolist()]
+        lost |= {
+            n: holds_data(row) for n, row in block.misshapen + untimed if _is_lost(sheet, n, row)
+        }
+        for part, array in zip(
+            parts, (np.array(block.lines, np.int32), time, *values), strict=True
+        ):
+            part.append(array.compress(good))
         for i, column in labels.items():
             column.add(block.column(i), good)
         total += int(good.sum())
@@ -93,62 +119,49 @@ def read_rows(sheet: Sheet, columns: Columns, options: LogOptions) -> Rows:
     return Rows(lines, time, dict(zip(readers, values, strict=True)), labels, dropped, notes)
 
 
-def _fitting_blocks(
-    sheet: Sheet, used: set[int], notes: list[str]
-) -> Iterator[tuple[Block, Numbered]]:
-    """The rows that have the table's width, and those that do not."""
-    width, named = sheet.width, min(sheet.width, len(sheet.names) or sheet.width)
-    for block, following in pairwise(chain(sheet.blocks(), [None])):
-        if isinstance(block, Block) and block.width == width:
-            yield block, []
-            continue
-        rows, lines, cells, odd = numbered(block or []), [], Cells(), Numbered()
-        if not following and sheet.may_be_cut and width - 1 in used and _is_cut(sheet, rows):
-            notes.append(f"Line {rows.pop()[0]} looks cut off and is left out.")
-        for line, row in rows:
-            if len(row) == width or (len(row) >= named and not any(map(tidy, row[width:]))):
-                lines.append(line)
-                cells += row if len(row) == width else (row + [""] * width)[:width]
-            else:
-                odd.append((line, row))
-        yield Block(np.array(lines, np.int32), cells, width, width), odd
-
-
-def _is_cut(sheet: Sheet, rows: Numbered) -> bool:
+def _without_cut_row(sheet: Sheet, notes: list[str]) -> Iterator[Row]:
     """Where whole numbers are usual, a small last one is as likely the end of the load."""
-    if len(last := rows[-1][1]) != sheet.width:
-        return False
+    recent = deque[Row](maxlen=21)
+    for row in sheet.rows():
+        if recent:
+            yield recent[-1]
+        recent.append(row)
+    line, last = recent.pop()
     before = sheet.cells(sheet.width - 1)[:1]
-    before += [row[-1] for _, row in rows[-21:-1] if len(row) == sheet.width]
-    return not any(tidy(cell).isdigit() for cell in before) and lost_digits(last[-1], before)
+    before += [cells[-1] for _, cells in recent if len(cells) == sheet.width]
+    whole_numbers = any(tidy(cell).isdigit() for cell in before)
+    if len(last) == sheet.width and not whole_numbers and lost_digits(last[-1], before):
+        notes.append(f"Line {line} looks cut off and is left out.")
+    else:
+        yield line, last
 
 
-def _numbers(sheet: Sheet, index: int, options: LogOptions, size: UnitSize, scale: float) -> Reader:
-    mark = {"point": ".", "comma": ","}.get(options.decimal or "") or sheet.mark(index)
+def _number_reader(table: LogTable, index: int, size: UnitSize, scale: float) -> _Reader:
+    mark = {"point": ".", "comma": ","}.get(table.options.decimal or "") or table.sheet.mark(index)
     numbers = Numbers(mark, size, scale)
 
-    def read(block: Block) -> Floats:
+    def read(block: _Block) -> Floats:
         cells = block.column(index)
         try:
             return numbers.read(cells)
         except AmbiguousNumber as error:
             raise EnergyError(
-                f"{sheet.at(block.lines[cells.index(error.cell)])}: {error}.",
+                f"{table.sheet.at(block.lines[cells.index(error.cell)])}: {error}.",
                 "Give the decimal mark: --decimal point or --decimal comma.",
             ) from None
 
     return read
 
 
-def _time_reader(sheet: Sheet, time: tuple[int, ...], options: LogOptions) -> Reader:
-    if not time:
+def _time_reader(table: LogTable) -> _Reader:
+    if not (time := table.time):
         return lambda block: np.zeros(len(block.lines))
     if len(time) == 2:
         return lambda block: read_stamps([*map("{} {}".format, *map(block.column, time))])
-    counts = options.time_unit and "".join(sheet.cells(time[0])[:1]).isdigit()
-    if any(column_spelling(sheet, time[0])) and not counts:
+    counts = table.options.time_unit and table.first_time.isdigit()
+    if any(column_spelling(table.sheet, time[0])) and not counts:
         return lambda block: read_stamps(block.column(time[0]))
-    return _numbers(sheet, time[0], options, partial(size_in, "s"), 1.0)
+    return _number_reader(table, time[0], partial(size_in, "s"), 1.0)
 
 
 def _is_lost(sheet: Sheet, line: int, row: Cells) -> bool:

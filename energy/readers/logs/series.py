@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from energy.errors import EnergyError, UsageError
 from energy.power.trace import Floats
 from energy.readers.cells import is_missing, quoted, tidy, unit_of, words
-from energy.readers.logs.clock import RowError
-from energy.readers.logs.formats import Format
-from energy.readers.logs.options import LogOptions
-from energy.readers.logs.pace import Codes, are_side_by_side
+from energy.readers.logs.clock import Indices, RowError
+from energy.readers.logs.columns import LogTable
+from energy.readers.logs.formats import LogFormat
 from energy.readers.sheet import Sheet
 
 MOST_DEVICES = 1024
 # A column called `gpu` surely holds a load above the first, and may name GPUs up to the second.
 MOST_GPU_INDEX, USUAL_GPU_INDEX = 63, 15
+_FEWEST_ROUNDS = 7  # in fewer, a label that flickers takes turns by chance
+_LATEST_IN_PACES = 2.2
 
 _HOST = re.compile(r"host ?(name)?|node( name| id)?")
 _GPU = re.compile(r"gpu (index|idx|id|uuid|bus id|no|num|number)|uuid|pci bus id")
@@ -57,32 +58,11 @@ class Labels(dict[str, int]):
 
 @dataclass(frozen=True)
 class Series:
-    rows: dict[str, Codes]  # by name
-    spellings: dict[str, set[str]]  # by which --device may pick each
+    rows: dict[str, Indices]  # by name
+    chosen: set[str]  # those that add up to the total
     columns: list[str]  # that tell them apart
     gpus: bool  # so they add up
     nameless: list[int]  # rows that lack their GPU's name
-
-    def chosen(self, file: str, options: LogOptions) -> set[str]:
-        picked = {
-            wanted: {name for name in self.rows if tidy(wanted).casefold() in self.spellings[name]}
-            for wanted in options.device
-        }
-        if unknown := [wanted for wanted, names in picked.items() if not names]:
-            known = f"Give --device one of {quoted(list(self.rows))}."
-            raise UsageError(
-                f"{file} has no device {unknown[0]!r}.", known if self.columns else "It names none."
-            )
-        if picked and (self.gpus or all(len(names) == 1 for names in picked.values())):
-            return set[str]().union(*picked.values())
-        if len(self.rows) > 1 and not self.gpus and (picked or not options.devices):
-            raise EnergyError(
-                f"{file} holds several series, which may overlap. By {quoted(self.columns)} they "
-                f"are {quoted(list(self.rows))}.",
-                "Choose with --device ID, and repeat it to add up devices that do not overlap. "
-                "If that column names no device, give --devices 1.",
-            )
-        return set(self.rows)
 
 
 def label_columns(sheet: Sheet, names: list[str], used: set[int]) -> list[int]:
@@ -100,15 +80,9 @@ def label_columns(sheet: Sheet, names: list[str], used: set[int]) -> list[int]:
     return found
 
 
-def find_series(
-    sheet: Sheet,
-    form: Format,
-    names: list[str],
-    labels: dict[int, Labels],
-    time_s: Floats,
-    options: LogOptions,
-) -> Series:
+def find_series(table: LogTable, labels: dict[int, Labels], time_s: Floats) -> Series:
     """Split the rows by each column that names devices, and by any other that interleaves."""
+    sheet, form, names = table.sheet, table.form, table.names
     roles = {i: _role(form, names[i], labels[i]) for i in labels if any(labels[i].names)}
     named = [i for role in ("host", "gpu", "device") for i in roles if roles[i] == role]
     if crowded := [i for i in named if len(labels[i].names) > MOST_DEVICES]:
@@ -123,14 +97,16 @@ def find_series(
         if finer.max() > key.max() or all(roles[known] == "host" for known in used):
             gpus &= roles[i] != "device" or finer.max() == key.max()
             key, used = finer, [*used, i]
-    # Twice, since a column may only interleave within the series of a later one.
     others = [i for i in roles if i not in named and len(labels[i].names) <= MOST_DEVICES]
-    for i in 2 * others if options.devices != 1 else []:
+    if table.options.devices == 1:
+        others = []
+    # Twice, since a column may only interleave within the series of a later one.
+    for i in others + others:
         finer = _refined(key, labels[i])
         if i in used or finer.max() == key.max():
             continue
         likely = roles[i] == "maybe gpu" or (form.gpus and not sheet.names and _counts(labels[i]))
-        side_by_side = are_side_by_side(key, finer, time_s, likely)
+        side_by_side = _are_side_by_side(key, finer, time_s, likely)
         if side_by_side or (roles[i] == "maybe gpu" and _counts(labels[i], USUAL_GPU_INDEX)):
             gpus = side_by_side and (likely or (form.gpus and words(names[i]) == ("name",)))
             gpus &= all(roles[known] != "device" for known in used)
@@ -148,10 +124,35 @@ def find_series(
         gpus &= texts.isdisjoint(_ALL)
     if len(nameless) > max(len(key) / 10, 2):
         raise RowError(nameless[0], "it names no GPU, like many others.", "Fill that column in.")
-    return Series(rows, spellings, [names[i] for i in used], gpus, nameless)
+    columns = [names[i] for i in used]
+    return Series(rows, _chosen(table, spellings, columns, gpus), columns, gpus, nameless)
 
 
-def _role(form: Format, name: str, labels: Labels) -> str | None:
+def _chosen(
+    table: LogTable, spellings: dict[str, set[str]], columns: list[str], gpus: bool
+) -> set[str]:
+    """The series that --device picks by one of their spellings, or else all, if they add up."""
+    file, options, names = table.sheet.name, table.options, list(spellings)
+    picked = {
+        wanted: {name for name in names if tidy(wanted).casefold() in spellings[name]}
+        for wanted in options.device
+    }
+    if unknown := [wanted for wanted, found in picked.items() if not found]:
+        remedy = f"Give --device one of {quoted(names)}." if columns else "It names none."
+        raise UsageError(f"{file} has no device {unknown[0]!r}.", remedy)
+    if picked and (gpus or all(len(found) == 1 for found in picked.values())):
+        return set[str]().union(*picked.values())
+    if len(names) > 1 and not gpus and (picked or not options.devices):
+        raise EnergyError(
+            f"{file} holds several series, which may overlap. By {quoted(columns)} they "
+            f"are {quoted(names)}.",
+            "Choose with --device ID, and repeat it to add up devices that do not overlap. "
+            "If that column names no device, give --devices 1.",
+        )
+    return set(names)
+
+
+def _role(form: LogFormat, name: str, labels: Labels) -> str | None:
     spoken, first = " ".join(words(name)), next(filter(None, labels.names)).casefold()
     if _GPU.fullmatch(spoken) or _GPU_CELL.fullmatch(first) or (form.gpus and spoken in _INDEX):
         return "gpu"
@@ -165,5 +166,46 @@ def _counts(labels: Labels, most: int = MOST_GPU_INDEX) -> bool:
     return bool(numbers) and all(n.isdecimal() and float(n) <= most for n in numbers)
 
 
-def _refined(key: Codes, labels: Labels) -> Codes:
+def _refined(key: Indices, labels: Labels) -> Indices:
     return pd.factorize(key * len(labels.names) + labels.codes)[0] if len(labels.names) > 1 else key
+
+
+def _are_side_by_side(key: Indices, finer: Indices, time_s: Floats, likely: bool) -> bool:
+    """Are the finer groups read at the same time, at a steady pace or once in every round?
+
+    A phase or a flickering temperature also recurs, but one after the other, or irregularly.
+    """
+    second = int(np.argmax(finer != key))  # a long log is judged around the first newcomer
+    near = slice(max(second - 20_000, 0), second + 20_000)
+    coarse, fine = (_times(codes[near], time_s[near]) for codes in (key, finer))
+    recurring = [times for times in fine if len(times) >= (2 if likely else 3)]
+    if sum(map(len, recurring)) < 0.9 * len(time_s[near]) or len(recurring) < 2:
+        return False
+    return _steadily(coarse, recurring, likely) or _once_a_round(fine)
+
+
+def _times(codes: Indices, time_s: Floats) -> list[Floats]:
+    order = np.lexsort((time_s, codes))
+    groups = np.split(time_s[order], np.flatnonzero(np.diff(codes[order])) + 1)
+    return [np.unique(times) for times in groups]
+
+
+def _steadily(coarse: list[Floats], fine: list[Floats], likely: bool) -> bool:
+    steps = [np.diff(times) for times in fine]
+    paces = [float(np.median(own)) for own in steps]
+    on_time = [own[own <= _LATEST_IN_PACES * pace] for own, pace in zip(steps, paces, strict=True)]
+    steady = all(len(kept) / len(own) >= 0.9 for kept, own in zip(on_time, steps, strict=True))
+    alike = max(paces) <= 1.6 * min(paces) or min(map(len, steps)) >= 20
+    longest_s = _LATEST_IN_PACES * max(paces)
+    apart_s = sum(kept.sum() for kept in on_time)
+    together_s = sum(joint[joint <= longest_s].sum() for joint in map(np.diff, coarse))
+    return steady and (alike or likely) and bool(apart_s > together_s + 0.4 * min(paces))
+
+
+def _once_a_round(groups: list[Floats]) -> bool:
+    """Threads that poll a device each keep no steady pace, but none gets a round ahead."""
+    longest = max(groups, key=len)
+    start_s, end_s = max(times[0] for times in groups), min(times[-1] for times in groups)
+    shared = ((start_s <= longest) & (longest <= end_s)).sum()
+    leads = (np.searchsorted(longest, times) - np.arange(len(times)) for times in groups)
+    return len(longest) >= _FEWEST_ROUNDS and shared >= 2 and all(np.ptp(n) <= 1 for n in leads)

@@ -19,7 +19,6 @@ from energy.readers.cells import (
     tidy,
     unit_of,
 )
-from energy.readers.header import unit_elsewhere
 from energy.readers.sheet import Sheet
 from energy.readers.sweeps.headers import (
     ALL_SECONDS,
@@ -133,11 +132,8 @@ def _headings(sheet: Sheet) -> dict[int, Heading]:
             )
         bare = found.column in _POSSIBLE and not re.search(r"[(\[]", sheet.names[index])
         bare &= found.exact or not stated_unit(sheet.names[index])
-        if bare and not any(map(unit_of, sheet.cells(index))) and (text := unit_elsewhere(sheet)):
-            raise EnergyError(
-                f"{sheet.name} says {text!r}, but not which column is in that unit.",
-                f"Add each unit to its column's name, like `{sheet.names[index]} ({text})`.",
-            )
+        if bare and not any(map(unit_of, sheet.cells(index))):
+            sheet.check_no_unit_elsewhere(sheet.names[index])
     return headings
 
 

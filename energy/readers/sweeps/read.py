@@ -13,8 +13,7 @@ from energy.power.trace import Floats
 from energy.readers.cells import quoted, words
 from energy.readers.documents import is_json, read_records, sheet_of
 from energy.readers.files import File, Limit, open_file, stem_of
-from energy.readers.header import SURE, find_sheet
-from energy.readers.sheet import Sheet
+from energy.readers.sheet import SURE, Sheet, find_sheet
 from energy.readers.sweeps.figures import UNKNOWN, fault_of, read_section
 from energy.readers.sweeps.headers import heading_of
 from energy.readers.sweeps.programs import BATCHED_BENCH, program_records

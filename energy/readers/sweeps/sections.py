@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from energy.errors import EnergyError
-from energy.readers.blocks import Cells
 from energy.readers.cells import is_datum, is_missing, lost_digits, tidy, unit_of
-from energy.readers.header import SURE, holds_data
-from energy.readers.sheet import Sheet, is_blank, names_of
+from energy.readers.sheet import SURE, Cells, Row, Sheet, holds_data, is_blank, names_of
 from energy.readers.sweeps.headers import PER_JOULE, PER_SEQUENCE, heading_of
 from energy.results.columns import BY_NAME
 
@@ -84,7 +82,7 @@ def _is_remark(sheet: Sheet, section: Section, row: Cells, filled: list[str]) ->
     return bool(named and text and not _SUMMARY.fullmatch(filled[0].rstrip(":")))
 
 
-def _whole_rows(sheet: Sheet) -> list[tuple[int, Cells]]:
+def _whole_rows(sheet: Sheet) -> list[Row]:
     """The rows that are not blank, less a last one that lacks cells and a line end."""
     rows = [(line, row) for line, row in sheet.rows() if not is_blank(row)]
     if sheet.may_be_cut and len(rows) > 1:
@@ -119,7 +117,7 @@ def _lost_figure(sheet: Sheet, line: int, last: Cells, before: list[Cells]) -> b
     return False
 
 
-def _measurements(sheet: Sheet, section: Section) -> Iterator[tuple[int, Cells]]:
+def _measurements(sheet: Sheet, section: Section) -> Iterator[Row]:
     """The rows at the header's width, less totals."""
     found = list(map(heading_of, names_of(section.headings)))
     width, numeric = len(found), [i for i, h in enumerate(found) if h and not is_text(h.column)]

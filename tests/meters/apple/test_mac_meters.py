@@ -13,7 +13,7 @@ from energy.backend import Target, find_meter
 from energy.errors import EnergyError, NoSensor
 from energy.metering.recorder import Recorder
 from energy.power.integrate import mean_power
-from energy.readers.logs.apple import Sample
+from energy.readers.logs.programs.apple import Sample
 from energy.settings import Settings
 from energy_backends.meters.apple import meter as mac_meter
 from energy_backends.meters.apple.timing import Anchor

@@ -5,13 +5,14 @@ import plistlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from typing import Any
 from xml.parsers.expat import ExpatError
 
 from energy.errors import EnergyError, NoSensor
 from energy.power.sensor import DeviceState
-from energy.readers.logs.apple import CHIP, Capture, Sample, boundaries_in
+from energy.readers.logs.programs.apple import CHIP, Capture, Sample, apple_format, boundaries_in
 
 SLACK_S = 0.05  # a record is stamped a moment after its counters are read
 
@@ -19,8 +20,6 @@ _END = b"</plist>"
 _LONGEST_RECORD = 1 << 24
 _ARRAY = re.compile(rb"<(/?)array>")
 _HEADING = re.compile(r"\*\*\* (\w+) system activity \((.*)\) \(([\d.]+)ms elapsed\)")
-_DATE = re.compile(r"\w+ (\w+) +(\d+) (\d+):(\d+):(\d+) (\d{4}) ([+-])(\d\d)(\d\d)")
-_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"  # strptime would follow the locale
 _POWER = re.compile(r"(CPU|Clusters Total|GPU|ANE|DRAM) Power: (\S+) mW")
 
 
@@ -150,12 +149,10 @@ def _number(text: str) -> float:
 
 
 def _unix_time(text: str) -> float:
-    if not (date := _DATE.fullmatch(text)):
+    moment = parsedate_to_datetime(text)  # strptime would follow the locale
+    if moment.tzinfo is None:
         raise ValueError(text)
-    month = _MONTHS.index(date[1]) // 3 + 1
-    day, hour, minute, second, year = map(int, date.groups()[1:6])
-    offset = timedelta(hours=int(date[7] + date[8]), minutes=int(date[7] + date[9]))
-    return datetime(year, month, day, hour, minute, second, tzinfo=timezone(offset)).timestamp()
+    return moment.timestamp()
 
 
 def _capture(samples: Sequence[Sample], skipped: int) -> Capture:
@@ -215,3 +212,11 @@ def _unbroken_runs(samples: Sequence[Sample]) -> Iterator[tuple[list[Sample], fl
         length_s += sample.seconds
     if run:
         yield run, earliest_s, latest_s
+
+
+FORMATS = [
+    apple_format(
+        "powermetrics plist", is_plist, lambda f: parse_plist(map(str.encode, f.pieces()))
+    ),
+    apple_format("powermetrics text", is_text, lambda f: parse_text(f.lines())),
+]

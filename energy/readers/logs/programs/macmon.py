@@ -10,7 +10,11 @@ from typing import Any
 
 from energy.errors import EnergyError
 from energy.power.sensor import DeviceState
-from energy.readers.logs.apple import CHIP, Capture, Sample, boundaries_in
+from energy.readers.files import Limit
+from energy.readers.logs.formats import SPLIT_IT
+from energy.readers.logs.programs.apple import CHIP, Capture, Sample, apple_format, boundaries_in
+
+LIMIT = Limit("a macmon log", 500_000_000, SPLIT_IT)  # each short record takes memory of its own
 
 # `all_power` is left out: what it covers has changed between versions.
 _KEYS = {
@@ -98,3 +102,8 @@ def _spread(samples: list[Sample]) -> list[Sample]:
 def longest_interval_s(period_s: float) -> float:
     """Between records further apart than this, macmon was stopped or the Mac asleep."""
     return period_s + max(period_s, 1.0)
+
+
+FORMATS = [
+    replace(apple_format("macmon", is_macmon, lambda file: parse(file.lines())), limit=LIMIT)
+]

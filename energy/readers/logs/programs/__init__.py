@@ -1,0 +1,1 @@
+"""One file for each program whose log is known. Each has a list `FORMATS`."""
