@@ -1,63 +1,94 @@
 """The `energy` command, and the one place where an error becomes a message."""
 
 import io
-import re
 import signal
 import sys
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from inspect import getdoc
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
-from energy.cli import (
-    compare,
-    dataset,
-    doctor,
-    integrate,
-    measure,
-    plot,
-    report,
-    roofline,
-    run,
-    study,
-    table,
-)
-from energy.cli.terminal import print_error, say
-from energy.errors import EnergyError
+from energy.cli.printing import print_error, say
+from energy.errors import EnergyError, UsageError
 from energy.version import VERSION
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+# Each is the function of that name in the file of that name; its docstring continues the help.
+# Only the one that is used is imported, so that `energy --help` does not wait for pandas.
+COMMANDS = {
+    "run": "Measure energy per token by batch size.",
+    "study": "Run every combination in a file, here or on Slurm.",
+    "report": "Show the savings, limits and plots of a run.",
+    "compare": "Put runs side by side, and show where the gap comes from.",
+    "table": "Put many runs in one table, with replicates pooled.",
+    "plot": "Draw many runs in one figure, with replicates pooled.",
+    "roofline": "Calculate speed limits and the critical batch.",
+    "measure": "Measure the energy of any command.",
+    "integrate": "Find the energy in a power log.",
+    "doctor": "Show what this machine can measure, and how to fix the rest.",
+    "dataset": "Publish and verify CSV datasets.",
+}
 
 
 class _Command(TyperCommand):
+    allow_extra_args = True  # they are refused below, with a remedy
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         seen = self.make_parser(ctx).parse_args(list(args))[2]
         for parameter in dict.fromkeys(seen):
             takes_one = not (parameter.multiple or getattr(parameter, "is_flag", True))
             if takes_one and seen.count(parameter) > 1:
                 say(f"{parameter.opts[0]} was given more than once; the last one counts.")
-        return super().parse_args(ctx, args)
+        if extra := super().parse_args(ctx, args):
+            raise UsageError(
+                f"Got unexpected extra arguments: {' '.join(extra)}",
+                "If they belong to an option, write its value without spaces (1,2,4) or in quotes.",
+            )
+        return []
 
 
-app.command()(run.run)
-app.command()(study.study)
-app.command()(report.report)
-app.command()(compare.compare)
-app.command()(table.table)
-app.command()(plot.plot)
-app.command()(roofline.roofline)
-app.command(context_settings={"allow_interspersed_args": False})(measure.measure)
-app.command()(integrate.integrate)
-app.command()(doctor.doctor)
-app.add_typer(dataset.app, name="dataset")
-for _command in (*app.registered_commands, *dataset.app.registered_commands):
-    _command.cls = _Command
+class _LazyCommands(Mapping[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        summary = COMMANDS[name]
+        module = import_module(f"energy.cli.{name}")
+        command, holder = getattr(module, name), typer.Typer(rich_markup_mode=None)
+        if isinstance(command, typer.Typer):
+            holder.add_typer(command, name=name, help=summary)
+            for subcommand in command.registered_commands:
+                subcommand.cls = _Command
+        else:
+            text = f"{summary}\n\n{getdoc(command) or ''}"
+            settings = getattr(module, "CONTEXT_SETTINGS", None)
+            holder.command(cls=_Command, help=text, context_settings=settings)(command)
+        return typer.main.get_group(holder).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COMMANDS)
+
+    def __len__(self) -> int:
+        return len(COMMANDS)
+
+
+class _LazyGroup(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        settings["commands"] = _LazyCommands()
+        super().__init__(**settings)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+app = typer.Typer(
+    cls=_LazyGroup,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -76,17 +107,6 @@ def _root(
     """What one LLM token costs in joules, and what each added sequence in a batch saves."""
 
 
-def _with_batch_joined(arguments: list[str]) -> list[str]:
-    """The shell splits `--batch 1, 2, 4` into words; put them together again."""
-    joined: list[str] = []
-    for word in arguments:
-        if joined[:1] == ["run"] and joined[-2:-1] == ["--batch"] and not re.match(r"-[-h]", word):
-            joined[-1] += f" {word}"
-        else:
-            joined.append(word)
-    return joined
-
-
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -94,7 +114,7 @@ def main() -> None:
     # A scheduler's SIGTERM gets the same orderly end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(_with_batch_joined(sys.argv[1:]), prog_name="energy")
+        app(sys.argv[1:], prog_name="energy")
     except EnergyError as error:
         print_error(error)
         sys.exit(error.exit_status)

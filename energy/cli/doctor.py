@@ -1,20 +1,17 @@
 """`energy doctor`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
-from energy.cli.terminal import (
-    Format,
-    FormatOption,
-    PrometheusOption,
-    QueryOption,
-    emit,
-    out,
-    plain,
-)
+import pandas as pd
 
-if TYPE_CHECKING:
-    from energy.metering.diagnosis import Diagnosis
+from energy.backend import find_backend, registered
+from energy.cli.options import Format, FormatOption, PrometheusOption, QueryOption
+from energy.cli.printing import emit, labelled, out, print_flags, print_lines
+from energy.metering import diagnosis
+from energy.metering.diagnosis import Diagnosis
+from energy.results.formats import to_csv, to_json
+from energy.settings import Settings
+from energy.words import figure, plain
 
 
 def doctor(
@@ -22,15 +19,6 @@ def doctor(
     query: QueryOption = None,
     output: FormatOption = Format.table,
 ) -> None:
-    """Show what this machine can measure, and how to fix the rest."""
-    import pandas as pd
-
-    from energy.backend import find_backend, registered
-    from energy.cli.lines import print_flags, print_labelled
-    from energy.metering import diagnosis
-    from energy.results.formats import to_csv, to_json
-    from energy.settings import Settings
-
     # Meters first: loading torch would raise the idle readings.
     meters = [
         diagnosis.try_meter(name, Settings(meter=(name,), prometheus=prometheus, query=query))
@@ -47,7 +35,7 @@ def doctor(
         rows = [(k[:-1], f.name, f.works, _describe(f)) for k, g in groups.items() for f in g]
         emit(to_csv(pd.DataFrame(rows, columns=["kind", "name", "works", "detail"], dtype=str)))
     else:
-        print_labelled([(name, str(value)) for name, value in versions.items()])
+        print_lines(labelled([(name, str(value)) for name, value in versions.items()]))
         _print_group(f"Backends (auto takes {auto})", backends)
         _print_group("Engines", engines)
         _print_group("Meters", meters)
@@ -55,20 +43,15 @@ def doctor(
         print_flags(flag for finding in meters for flag in finding.flags)
 
 
-def _print_group(title: str, findings: list["Diagnosis"]) -> None:
-    from energy.cli.lines import print_labelled
-
+def _print_group(title: str, findings: list[Diagnosis]) -> None:
     out.print(f"\n{title}", style="bold")
     width = max(len(finding.name) for finding in findings)
     ordered = sorted(findings, key=lambda finding: not finding.works)
-    print_labelled(
-        [(f"{f.name:{width}}  {'works' if f.works else 'no'}", _describe(f)) for f in ordered]
-    )
+    lines = [(f"{f.name:{width}}  {'works' if f.works else 'no'}", _describe(f)) for f in ordered]
+    print_lines(labelled(lines))
 
 
-def _describe(finding: "Diagnosis") -> str:
-    from energy.words import figure
-
+def _describe(finding: Diagnosis) -> str:
     parts = [finding.detail.rstrip("."), finding.remedy.rstrip(".")]
     if finding.idle_w:
         readings = (f"{figure(watts)} W ({name})" for name, watts in finding.idle_w.items())

@@ -3,84 +3,148 @@
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 import typer
 
-from energy.cli import log_options as shared
-from energy.cli.showing import check_plot_path
-from energy.cli.terminal import Format, FormatOption
+from energy.cli.options import (
+    PLOT_ENDINGS,
+    Format,
+    FormatOption,
+    LogGroup,
+    TokensOption,
+    new_file,
+    option,
+    with_groups,
+)
+from energy.cli.printing import emit, out, print_flags, print_lines, say, table_lines
 from energy.errors import UsageError
-from energy.readers.logs.options import LogOptions
+from energy.flags import join_flags
+from energy.power.sensor import BOUNDARIES
+from energy.readers.logs.integrate import Energy, Window, check_spelling, find_window, integrate_log
+from energy.readers.logs.log import PowerLog
+from energy.readers.logs.read import read_log
+from energy.results.formats import to_csv, to_json
+from energy.words import figure, plain
 
 
+@with_groups
 def integrate(
+    *,
     path: Annotated[Path, typer.Argument(metavar="LOG", readable=False, show_default=False)],
     start: Annotated[
         str | None,
-        typer.Option(
-            "--from",
-            metavar="T",
-            help="A clock time, or seconds from the start; if negative, from the end.",
+        option(
+            "T", "A clock time, or seconds from the start; if negative, from the end.", "--from"
         ),
     ] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="T", help="Likewise.")] = None,
-    tokens: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Also give the energy per token."),
-    ] = None,
+    end: Annotated[str | None, option("T", "Likewise.", "--to")] = None,
+    tokens: TokensOption = None,
     boundary: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="What the log covers: gpu, chip, module, system or wall."
-        ),
+        str | None, option("NAME", "What the log covers: gpu, chip, module, system or wall.")
     ] = None,
     period: Annotated[
-        float | None, typer.Option(metavar="S", help="Seconds between readings that have no times.")
+        float | None, option("S", "Seconds between readings that have no times.")
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Plot the power to a png, svg or pdf file.")
+        Path | None, new_file(PLOT_ENDINGS, "Plot the power to a png, svg or pdf file.")
     ] = None,
-    column: shared.ColumnOption = None,
-    device: shared.DeviceOption = None,
-    devices: shared.DevicesOption = None,
-    time_column: shared.TimeColumnOption = None,
-    time_unit: shared.TimeUnitOption = None,
-    zone: shared.ZoneOption = None,
-    dates: shared.DatesOption = None,
-    decimal: shared.DecimalOption = None,
+    reading: LogGroup,
     output: FormatOption = Format.table,
 ) -> None:
-    """Find the energy in a power log.
-
-    Reads nvidia-smi (CSV, dmon, -q or its screen), powermetrics, macmon, tegrastats, turbostat,
+    """Reads nvidia-smi (CSV, dmon, -q or its screen), powermetrics, macmon, tegrastats, turbostat,
     GPU-Z, Intel Power Gadget, EnergiBridge, CodeCarbon, MLPerf's spl.txt, and any table with a
     time and a power or an energy counter. LOG may be text, JSON, .xlsx or compressed, or - for
     standard input.
     """
-    options = LogOptions(
-        column=tuple(column or ()),
-        device=tuple(device or ()),
-        devices=devices,
-        boundary=boundary,
-        period=period,
-        time_column=time_column,
-        time_unit=time_unit,
-        zone=zone,
-        dates=dates,
-        decimal=decimal,
-    )
+    options = reading.log_options(boundary, period)
     if tokens and tokens > 1e18:
         raise UsageError("--tokens is too large.", "Give the number of tokens in the window.")
-    check_plot_path(plot)
-
-    from energy.cli.log_energy import plot_energy, show_energy
-    from energy.readers.logs.integrate import check_spelling, find_window, integrate_log
-    from energy.readers.logs.read import read_log
-
     check_spelling(start, "--from")
     check_spelling(end, "--to")
     log = read_log(path.expanduser(), options)
     window = find_window(log, start, end, options)
     energy = integrate_log(log, window)
-    show_energy(log, window, energy, tokens, output)
+    if output is Format.table:
+        _print(log, window, energy, tokens)
+    else:
+        _emit(log, window, energy, tokens, output)
     if plot:
-        plot_energy(log, window, energy, path.name, plot)
+        _plot(log, window, energy, path.name, plot)
+
+
+def _emit(
+    log: PowerLog, window: Window, energy: Energy, tokens: int | None, output: Format
+) -> None:
+    record = {
+        "joules": energy.joules,
+        "seconds": energy.seconds,
+        "power_w": energy.power_w,
+        **({"j_per_token": energy.joules / tokens} if tokens else {}),
+        "meter": log.format,
+        "boundary": log.boundary,
+    }
+    flags = join_flags(energy.flags)
+    if output is Format.csv:
+        emit(to_csv(pd.DataFrame([record | {"flags": flags}])))
+        for note in (log.columns_used, *energy.notes):
+            say(note)
+        return
+    rails = [
+        {name: getattr(rail, name) for name in ("name", "joules", "seconds", "power_w", "counted")}
+        for rail in energy.rails
+    ]
+    details = {
+        "flags": flags.split(";") if flags else [],
+        "time_column": log.time_column,
+        "power_columns": log.power_columns,
+        "from": log.clock.spell(window.start_s),
+        "to": log.clock.spell(window.end_s),
+        "rails": rails,
+        "notes": energy.notes,
+    }
+    emit(to_json(record | details))
+
+
+def _plot(log: PowerLog, window: Window, energy: Energy, name: str, path: Path) -> None:
+    from energy.report.plots.style import save_plot  # only a plot waits for matplotlib
+    from energy.report.plots.trace import Stretch, plot_trace
+
+    notes = [f"{name}: {log.format}. {_covers(log)}", f"Shaded: {_total(energy)}"]
+    if energy.flags:
+        notes.append(f"Flags: {join_flags(energy.flags).replace(';', ', ')}.")
+    traces = {rail: log.traces[rail] for rail in log.counted}
+    shaded = [Stretch(window.start_s, window.end_s)]
+    save_plot(plot_trace(traces, shaded, notes=notes, origin_s=log.start_s), path)
+    say(f"Wrote {path}")
+
+
+def _print(log: PowerLog, window: Window, energy: Energy, tokens: int | None) -> None:
+    out.print(plain(log.columns_used))
+    if log.clock.kind != "elapsed":
+        out.print(f"From {log.clock.spell(window.start_s)} to {log.clock.spell(window.end_s)}.")
+    if len(energy.rails) > 1:
+        rows = [["Device or rail", "Energy (J)", "Mean (W)", "In total"]]
+        for rail in energy.rails:
+            counted = "yes" if rail.counted else "no"
+            rows.append([rail.name, figure(rail.joules), figure(rail.power_w), counted])
+        print_lines(["", *table_lines(rows, left=1)])
+    out.print()
+    out.print(_total(energy), style="bold")
+    if tokens:
+        out.print(f"{figure(energy.joules / tokens)} J per token.")
+    out.print(_covers(log))
+    for note in energy.notes:
+        out.print(plain(note))
+    print_flags(energy.flags)
+
+
+def _total(energy: Energy) -> str:
+    return (
+        f"{figure(energy.joules)} J in {figure(energy.seconds)} s, at {figure(energy.power_w)} W."
+    )
+
+
+def _covers(log: PowerLog) -> str:
+    if log.boundary is None:
+        return "The log does not say what it covers; --boundary states it."
+    return f"Boundary: {log.boundary}, covering {BOUNDARIES[log.boundary]}."

@@ -6,34 +6,31 @@ import subprocess
 import sys
 from typing import Annotated
 
+import pandas as pd
 import typer
 
-from energy.cli.terminal import Format, FormatOption, PrometheusOption, QueryOption
+from energy.cli import options
+from energy.cli.options import Format, option
+from energy.cli.printing import emit, out, print_flags
 from energy.errors import EnergyError
+from energy.metering import measure as metering
+from energy.power.sensor import BOUNDARIES
+from energy.results.formats import to_csv, to_json
+from energy.words import figure
+
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}  # what follows the command is its own
 
 
 def measure(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
-    tokens: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Also give the energy per token.")
-    ] = None,
-    meter: Annotated[
-        str | None, typer.Option(metavar="NAMES", help="Default: what this machine has.")
-    ] = None,
-    boundary: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the meter's main one.")
-    ] = None,
-    gpus: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Default: CUDA_VISIBLE_DEVICES, or all.")
-    ] = None,
-    prometheus: PrometheusOption = None,
-    query: QueryOption = None,
-    output: FormatOption = Format.table,
+    tokens: options.TokensOption = None,
+    meter: Annotated[str | None, option("NAMES", "Default: what this machine has.")] = None,
+    boundary: Annotated[str | None, option("NAME", "Default: the meter's main one.")] = None,
+    gpus: Annotated[str | None, option("LIST", "Default: CUDA_VISIBLE_DEVICES, or all.")] = None,
+    prometheus: options.PrometheusOption = None,
+    query: options.QueryOption = None,
+    output: options.FormatOption = Format.table,
 ) -> None:
-    """Measure the energy of any command."""
-    from energy.cli.total import show_total
-    from energy.metering.measure import measure
-
     program = shutil.which(command[0])
     if not program:
         raise EnergyError(
@@ -42,14 +39,14 @@ def measure(
         )
     status = None
     try:
-        with measure(
+        with metering.measure(
             meter, boundary=boundary, gpus=gpus, prometheus=prometheus, query=query
         ) as reading:
             status = _run([program, *command[1:]], quiet=output is not Format.table)
     except EnergyError as error:
         error.exit_status = status or error.exit_status
         raise
-    show_total(reading, tokens, output)
+    _show(reading, tokens, output)
     raise typer.Exit(status)
 
 
@@ -70,3 +67,35 @@ def _run(command: list[str], quiet: bool) -> int:
         signal.signal(signal.SIGINT, on_interrupt)
         signal.signal(signal.SIGTERM, on_terminate)
     return status if status >= 0 else 128 - status
+
+
+def _show(reading: metering.Measurement, tokens: int | None, output: Format) -> None:
+    per_token = reading.joules / tokens if tokens and reading.joules is not None else None
+    record = {
+        "joules": reading.joules,
+        "seconds": reading.seconds,
+        "power_w": reading.power_w,
+        **({"j_per_token": per_token} if tokens else {}),
+        "meter": reading.meter,
+        "boundary": reading.boundary,
+    }
+    if output is Format.json:
+        emit(to_json(record | {"flags": reading.flags}))
+        return
+    if output is Format.csv:
+        emit(to_csv(pd.DataFrame([record | {"flags": ";".join(reading.flags)}])))
+        return
+    mark = " (estimated)" if "estimated" in reading.flags else ""
+    if reading.joules is None:
+        out.print(f"{figure(reading.seconds)} s; energy was not measured.")
+    else:
+        out.print(
+            f"{figure(reading.joules)} J{mark} in {figure(reading.seconds)} s, "
+            f"at {figure(reading.power_w)} W{mark}.",
+            style="bold",
+        )
+    if per_token is not None:
+        out.print(f"{figure(per_token)} J per token{mark}.")
+    if reading.boundary:
+        out.print(f"Meter: {reading.meter}, covering {BOUNDARIES[reading.boundary]}.")
+    print_flags(reading.flags)

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from energy.cli import showing
-from energy.cli.terminal import option, say
+from energy.cli import options
+from energy.cli.options import PLOT_ENDINGS, new_file, option, switch
+from energy.cli.printing import say
 from energy.errors import UsageError
+from energy.report.export.page import write_text
+from energy.report.plots import facets, style
 
 _SIZE = re.compile(r"\s*(\d*\.?\d+)\s*[x×,]\s*(\d*\.?\d+)\s*(in|cm|mm)?\s*", re.IGNORECASE)
 _PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4}
@@ -16,8 +17,8 @@ LEAST_DPI, MOST_DPI = 30, 1200
 
 
 def plot(
-    sources: showing.SourcesArgument,
-    out: Annotated[Path, option("FILE", "The picture: png, svg or pdf.")],
+    sources: options.SourcesArgument,
+    out: Annotated[Path, new_file(PLOT_ENDINGS, "The picture: png, svg or pdf.")],
     x: Annotated[str | None, option("COLUMN", "Default: the load.", "--x")] = None,
     y: Annotated[str, option("COLUMN", "Default: j_per_token.", "--y")] = "j_per_token",
     hue: Annotated[
@@ -25,23 +26,17 @@ def plot(
     ] = None,
     col: Annotated[list[str] | None, option("KEYS", "A column of panels for each.")] = None,
     row: Annotated[list[str] | None, option("KEYS", "A row of panels for each.")] = None,
-    where: showing.WhereOption = None,
-    boundary: showing.BoundaryOption = None,
+    where: options.WhereOption = None,
+    boundary: options.BoundaryOption = None,
     paper: Annotated[
-        bool, typer.Option("--paper", help="Fit a journal's column; write the caption to a file.")
+        bool, switch("--paper", "Fit a journal's column; write the caption to a file.")
     ] = False,
     size: Annotated[str | None, option("WxH", "In inches, or as in 8.5x6cm.")] = None,
     dpi: Annotated[int | None, option("N", "For png. Default: 150; with --paper, 600.")] = None,
 ) -> None:
-    """Draw many runs in one figure, with replicates pooled."""
-    showing.check_path(out, "--out", showing.PLOT_ENDINGS)
     inches = _inches(size) if size is not None else None
     if dpi is not None and not LEAST_DPI <= dpi <= MOST_DPI:
         raise UsageError(f"--dpi cannot be {dpi}.", f"Give {LEAST_DPI} to {MOST_DPI:,}.")
-
-    from energy.report.export.page import write_text
-    from energy.report.plots import facets, style
-
     figure = facets.plot(
         *sources,
         x=x,

@@ -1,65 +1,52 @@
-"""Showing a sweep: a bar in a terminal or plain lines in a log, and then its results."""
+"""How far a run or a study is: a bar in a terminal, and plain lines in a log."""
 
-import shlex
 from collections.abc import Mapping
-from contextlib import closing, suppress
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
 
-from energy.cli.results import show_results
-from energy.cli.terminal import Format, err, plain, say
-from energy.errors import EnergyError
-from energy.report.export.page import write_run_page
-from energy.settings.options import OPTIONS, option_name
-from energy.store.derive import read_results
-from energy.store.folder import read_manifest
-from energy.sweep.job import Job, run_job
+from energy.cli.printing import err, say
 from energy.sweep.observer import Observer
-
-
-def run_and_show(
-    given: Mapping[str, Any], out: Path | None, resume: Path | None, output: Format
-) -> None:
-    progress = ProgressBar()
-    try:
-        with closing(progress):
-            folder = run_job(Job.at(given, out, resume), progress)
-    except (KeyboardInterrupt, EnergyError):
-        if progress.folder:
-            with suppress(EnergyError):
-                _show(progress.folder, output)
-                say(f"The finished windows are kept. Continue with: {_resuming(progress.folder)}")
-        raise
-    _show(folder, output)
-
-
-def _show(folder: Path, output: Format) -> None:
-    results = read_results(folder)
-    if not results.empty:
-        show_results(results, output, folder)
-        write_run_page(folder, results)
-
-
-def _resuming(folder: Path) -> str:
-    again = [f"{option_name(n)} {OPTIONS[n].metavar}" for n in read_manifest(folder).withheld]
-    return " ".join(["energy run --resume", shlex.quote(str(folder)), *again])
+from energy.words import duration, plain
 
 
 class ProgressBar(Observer):
+    """Redrawn between windows, never by a timer: drawing would cost energy inside them."""
+
     def __init__(self) -> None:
-        # Redrawn once a window, never by a timer: drawing would cost energy inside the windows.
         self._bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TextColumn("{task.fields[left]}"),
+            TextColumn(
+                "{task.description}", markup=False, table_column=Column(ratio=3, no_wrap=True)
+            ),
+            BarColumn(None, table_column=Column(ratio=1)),
+            TextColumn("{task.fields[count]}"),
             console=err,
             auto_refresh=False,
             transient=True,
+            expand=True,
         )
-        self._task = self._bar.add_task("", left="")
+
+    def draw(self, *lines: tuple[str, int, int, str]) -> None:
+        """Each line has a text, how much is done of how much, and that in words."""
+        while len(self._bar.tasks) < len(lines):
+            self._bar.add_task("", count="")
+        for task, (text, done, total, count) in zip(self._bar.task_ids, lines, strict=True):
+            self._bar.update(
+                task, description=plain(text), completed=done, total=total, count=count
+            )
+        self._bar.start()
+        self._bar.refresh()
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+class RunProgress(ProgressBar):
+    def __init__(self) -> None:
+        super().__init__()
         self._first: tuple[float, int] | None = None
         self.folder: Path | None = None
 
@@ -74,19 +61,80 @@ class ProgressBar(Observer):
             say(f"{activity}...")
             return
         began_s, first = self._first = self._first or (perf_counter(), done)
-        left = f"{done}/{total}"
+        count = f"{done}/{total}"
         if done > first:
             seconds = round((perf_counter() - began_s) / (done - first) * (total - done))
-            left += f", {seconds // 60}:{seconds % 60:02} left"
-        if not err.is_terminal:
-            say(f"{activity} ({left})")
-            return
-        self._bar.start()
-        self._bar.update(
-            self._task, description=plain(activity), completed=done, total=total, left=left
-        )
-        self._bar.refresh()
+            count += f", {seconds // 60}:{seconds % 60:02} left"
+        if err.is_terminal:
+            self.draw((activity, done, total, count))
+        else:
+            say(f"{activity} ({count})")
 
-    def close(self) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
+
+class StudyProgress(ProgressBar):
+    def __init__(self) -> None:
+        super().__init__()
+        self._left_s: dict[str, float] = {}  # as expected, for each run that has not ended
+        self._total = self._failed = 0
+        self._spent_s = self._expected_s = 0.0  # of the runs that finished here
+        self._name, self._started_s = "", 0.0
+        self._said: set[str] = set()
+        self._jobs = ""
+
+    def planned(self, seconds: Mapping[str, float], finished: int) -> None:
+        self._left_s, self._total = dict(seconds), len(seconds) + finished
+        say(f"Runs to measure: {len(seconds):,} of {self._total:,}.")
+
+    def starting(self, name: str) -> None:
+        self._name, self._started_s = name, perf_counter()
+        if not err.is_terminal:
+            say(f"Starting {name} ({self._count()}, {self._time_left()})")
+        self._update("Starting")
+
+    def queued(self, states: Mapping[str, int]) -> None:
+        jobs = ", ".join(f"{number:,} {state}" for state, number in sorted(states.items()))
+        if jobs and jobs != self._jobs and not err.is_terminal:
+            say(f"Jobs: {jobs} ({self._count()})")
+        self._jobs = jobs
+        self._update(jobs)
+
+    def ended(self, name: str, failure: str | None) -> None:
+        expected_s = self._left_s.pop(name)
+        if failure:
+            self._failed += 1
+            say(f"{name} failed; the others go on. {failure}")
+        elif self._name:
+            self._spent_s += perf_counter() - self._started_s
+            self._expected_s += expected_s
+        self._name = ""
+
+    def say(self, message: str) -> None:
+        """Once, since most of what one run says is true of all."""
+        if message not in self._said:
+            self._said.add(message)
+            say(f"{self._name}: {message}" if self._name else message)
+
+    def doing(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        if self._name:
+            self._update(activity, done, total)
+        else:
+            self.say(f"{activity}...")
+
+    def _count(self) -> str:
+        count = f"{self._total - len(self._left_s) - self._failed:,}/{self._total:,} finished"
+        return f"{count}, {self._failed:,} failed" if self._failed else count
+
+    def _time_left(self, share_done: float = 0.0) -> str:
+        pace = self._spent_s / self._expected_s if self._expected_s else 1.0
+        left_s = sum(self._left_s.values()) - share_done * self._left_s[self._name]
+        return f"about {duration(pace * left_s)} left"
+
+    def _update(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        if not err.is_terminal:
+            return
+        left = f", {self._time_left(done / (total or 1))}" if self._name else ""
+        windows = f"{done}/{total} windows" if total else ""
+        self.draw(
+            (f"Study{left}", self._total - len(self._left_s), self._total, self._count()),
+            (f"{self._name or 'Jobs'}: {activity}", done, total or 1, windows),
+        )

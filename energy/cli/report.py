@@ -1,18 +1,44 @@
 """`energy report`."""
 
+from dataclasses import asdict, astuple, dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from energy.cli import log_options as log
-from energy.cli import showing
-from energy.cli.terminal import Format, option
+from energy.cli.options import (
+    FileGroup,
+    Format,
+    LogGroup,
+    PriceGroup,
+    RunOption,
+    TargetGroup,
+    option,
+    plot_kind,
+    switch,
+    with_groups,
+)
+from energy.cli.printing import emit, say
+from energy.cli.results import limits_document, show, write_files
 from energy.errors import UsageError
+from energy.findings import curve
+from energy.findings.cost import tariff_of, with_costs
+from energy.findings.limits import find_limits, targets_of
+from energy.findings.selection import select
+from energy.findings.setups import chosen_rows
+from energy.report.export import page
+from energy.report.export.markup import as_bibtex, paragraph_as_latex
+from energy.report.text.methods import methods_of
+from energy.report.text.summary import summarise_run
+from energy.results.formats import to_json
+from energy.results.sweeps import one_sweep
 from energy.settings.batches import parse_batches
-
-KINDS = ("energy", "savings", "power", "latency", "roofline", "trace")
+from energy.settings.options import option_name
+from energy.sources.load import open_run, open_sources, with_recorded_setup
+from energy.sources.runs import folders_of
+from energy.words import plain
 
 
 class ReportFormat(StrEnum):
@@ -22,28 +48,30 @@ class ReportFormat(StrEnum):
     latex = "latex"
 
 
+@dataclass(frozen=True)
+class ReportFiles(FileGroup):
+    kind: Annotated[
+        str | None, plot_kind("energy", "savings", "power", "latency", "roofline", "trace")
+    ] = None
+
+
+@with_groups
 def report(
+    *,
     source: Annotated[
         str, typer.Argument(help="A run folder, a table (- is stdin), or a shipped id.")
     ],
-    run: Annotated[str | None, option("ID", "The run to pick out of several.")] = None,
+    run: RunOption = None,
     boundary: Annotated[
         str | None, option("NAME", "gpu, chip, module, system or wall. Default: the main one.")
     ] = None,
     workload: Annotated[str | None, option("NAME", "The workload to pick out of several.")] = None,
-    max_ms_per_token: showing.MsPerTokenOption = None,
-    max_ttft_ms: showing.TtftOption = None,
-    max_latency_s: showing.LatencyOption = None,
+    targets: TargetGroup,
     predict: Annotated[str | None, option("SIZES", "Add rows from a fitted curve: 16,32.")] = None,
-    price_per_kwh: showing.PriceOption = None,
-    gco2_per_kwh: showing.CarbonOption = None,
-    pue: showing.PueOption = None,
-    plot: showing.PlotOption = None,
-    kind: Annotated[str | None, option("NAME", f"Which plot: {', '.join(KINDS)}.")] = None,
-    html: showing.HtmlOption = None,
+    prices: PriceGroup,
+    files: ReportFiles,
     methods: Annotated[
-        bool,
-        typer.Option("--methods", help="Print a methods paragraph, and BibTeX. Takes a study."),
+        bool, switch("--methods", "Print a methods paragraph, and BibTeX. Takes a study.")
     ] = False,
     output: Annotated[
         ReportFormat, typer.Option("--format", help="How to print it; latex is for --methods.")
@@ -55,47 +83,44 @@ def report(
     offset: Annotated[
         float | None, option("S", "Seconds to add to the log's times to get the run's.")
     ] = None,
-    column: log.ColumnOption = None,
-    device: log.DeviceOption = None,
-    devices: log.DevicesOption = None,
-    time_column: log.TimeColumnOption = None,
-    time_unit: log.TimeUnitOption = None,
-    zone: log.ZoneOption = None,
-    dates: log.DatesOption = None,
-    decimal: log.DecimalOption = None,
+    log: LogGroup,
 ) -> None:
-    """Show the savings, limits and plots of a run."""
-    most = {"max_ms_per_token": max_ms_per_token, "max_ttft_ms": max_ttft_ms}
-    most |= {"max_latency_s": max_latency_s}
-    reading: dict[str, Any] = {"column": tuple(column or ()), "device": tuple(device or ())}
-    reading |= {"devices": devices, "time_column": time_column, "time_unit": time_unit}
-    reading |= {"zone": zone, "dates": dates, "decimal": decimal}
-    showing.check_positive(**most)
-    showing.check_files(plot, kind, KINDS, html)
-    showing.check_tariff(price_per_kwh, gco2_per_kwh, pue)
-    sizes = _sizes(predict)
-    prices = {"price_per_kwh": price_per_kwh, "gco2_per_kwh": gco2_per_kwh, "pue": pue}
+    predicted = _sizes(predict)
     if not power_log:
-        unused = reading | {"out": out, "offset": offset}
+        unused = asdict(log) | {"out": out, "offset": offset}
         _refuse(unused, "belongs to --power-log.", "Add --power-log LOG, or leave it out.")
     if methods:
-        unused = most | prices | {"predict": predict, "plot": plot, "html": html}
+        unused = asdict(targets) | asdict(prices) | {"predict": predict} | asdict(files)
         unused |= {"format csv": output if output == "csv" else None}
         _refuse(unused, "does not go with --methods.", "Use two commands.")
     elif output is ReportFormat.latex:
         raise UsageError("--format latex is for --methods.", "`energy table` writes LaTeX tables.")
-
-    from energy.cli import reporting
-
+    # Unless a part of the run is asked for, CSV and JSON hold all its boundaries and workloads.
+    whole = not predicted and (power_log or not (boundary or workload))
     if power_log:
-        reading["boundary"] = boundary
-        source, boundary = reporting.with_log(source, run, power_log, out, offset, reading)
-        run = None
+        from energy.sources.external import apply_power_log  # only a log waits for scipy.signal
+
+        original, options = _run_folder(source, run), log.log_options(boundary)
+        applied = apply_power_log(original, power_log, out, options, offset_s=offset)
+        for note in applied.notes:
+            say(note)
+        source, run, boundary = str(applied.folder), None, applied.boundary
     if methods:
-        return reporting.show_methods(source, run, boundary, workload, output)
-    view = reporting.View.of(most, tuple(prices.values()), plot, kind, html, Format(output))
-    whole = bool(power_log) or not (boundary or workload)
-    reporting.show_report(source, run, (boundary, workload), sizes, whole, view)
+        return _print_methods(source, run, boundary, workload, output)
+
+    found = open_run(source, run)
+    results, folder = found.results, found.folder
+    sweep = one_sweep(results, boundary, workload)
+    if predicted:
+        sweep = curve.predict(sweep, predicted)
+    limits, tariff = find_limits(sweep, None, **asdict(targets)), tariff_of(*astuple(prices))
+    summarise = partial(summarise_run, results, limits, found.manifest, sweep=sweep, tariff=tariff)
+    if files.plot or files.html:
+        drawers = page.run_plots(sweep, folder, targets_of(**asdict(targets)))
+        write_files(files, summarise(), drawers, sweep, folders_of([found]))
+    rows = results if whole else sweep
+    rows = with_costs(rows, tariff) if tariff else rows
+    show(summarise(folder=folder), rows, Format(output), folder, limits=limits_document(limits))
 
 
 def _sizes(predict: str | None) -> tuple[int, ...]:
@@ -113,5 +138,29 @@ def _sizes(predict: str | None) -> tuple[int, ...]:
 
 def _refuse(options: dict[str, Any], why: str, remedy: str) -> None:
     for name, value in options.items():
-        if value not in (None, ()):
-            raise UsageError(f"--{name.replace('_', '-')} {why}", remedy)
+        if value is not None:
+            raise UsageError(f"{option_name(name)} {why}", remedy)
+
+
+def _run_folder(source: str, run: str | None) -> Path:
+    if not (folder := open_run(source, run).folder):
+        raise UsageError(
+            f"--power-log needs the times of a run's windows, and {source} is not a run folder.",
+            "Name a folder that `energy run` wrote, or use `energy integrate`.",
+        )
+    return folder
+
+
+def _print_methods(
+    source: str, run: str | None, boundary: str | None, workload: str | None, output: str
+) -> None:
+    runs = open_sources([source])
+    results = with_recorded_setup(runs)
+    for flag, name, value in (("--run", "run_id", run), ("--workload", "workload", workload)):
+        results = select(results, {name: value} if value else {}, flag)
+    methods = methods_of(chosen_rows(results, (), boundary, False), folders_of(runs))
+    if output == "json":
+        emit(to_json({"methods": methods.paragraph, "bibtex": as_bibtex(methods)}))
+    else:
+        paragraph = paragraph_as_latex(methods) if output == "latex" else plain(methods.paragraph)
+        emit(f"{paragraph}\n\n{as_bibtex(methods)}\n")

@@ -1,4 +1,4 @@
-"""Printing results: a summary for people, or the rows for programs."""
+"""Handing over results: a summary for people, rows for programs, and plots and pages as files."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -6,21 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from energy.cli.summary import print_summary
-from energy.cli.terminal import Format, emit, out, plain
-from energy.findings.limits import Limit, find_limits
-from energy.report.text.grids import Summary
-from energy.report.text.summary import summarise_run
+from energy.cli.options import FileGroup, Format
+from energy.cli.printing import emit, labelled, print_flags, print_lines, say, table_lines, wrap
+from energy.errors import EnergyError
+from energy.findings.limits import Limit
+from energy.report.export import page
+from energy.report.text.grids import NOTES, Grid, Summary
+from energy.report.text.methods import methods_of
 from energy.results.formats import to_csv, to_json, to_records
-from energy.store.folder import read_manifest
-
-
-def show_results(results: pd.DataFrame, output: Format, folder: Path | None = None) -> None:
-    """What `energy run` ends with."""
-    limits = find_limits(results)
-    manifest = read_manifest(folder) if folder else None
-    summary = summarise_run(results, limits, manifest, in_full=False, folder=folder)
-    show(summary, results, output, folder, limits=limits_document(limits))
+from energy.words import plain
 
 
 def show(
@@ -34,8 +28,58 @@ def show(
     else:
         print_summary(summary)
         if folder:
-            out.print(f"\nRun folder: {plain(folder)}", soft_wrap=True)
+            print_lines(["", f"Run folder: {plain(folder)}"])
 
 
 def limits_document(limits: Mapping[str, Limit]) -> dict[str, object]:
     return {name: asdict(limit) for name, limit in limits.items()}
+
+
+def print_summary(summary: Summary) -> None:
+    blocks = [labelled(summary.heading), *(_grid_lines(g) for g in summary.grids if g.headers)]
+    for block in filter(None, blocks):
+        print_lines([*block, ""])
+    print_lines(wrap(summary.finding), "bold")
+    if summary.details:
+        print_lines(["", *labelled(summary.details)])
+    if summary.flags:
+        print_lines([""])
+        print_flags(summary.flags)
+
+
+def _grid_lines(grid: Grid) -> list[str]:
+    return [
+        *(wrap(grid.title) if grid.title else []),
+        *table_lines([grid.headers, *grid.cells], int(grid.labelled), grid.headers[-1] == NOTES),
+        *(wrap(grid.note) if grid.note else []),
+    ]
+
+
+def write_files(
+    files: FileGroup,
+    summary: Summary,
+    drawers: page.Drawers,
+    rows: pd.DataFrame,
+    folders: dict[str, Path],
+) -> None:
+    if files.plot:
+        write_plot(files.plot, files.kind, drawers)
+    if files.html:
+        page.write_text(files.html, page.page(summary, drawers.values(), methods_of(rows, folders)))
+        say(f"Wrote {files.html}")
+
+
+def write_plot(path: Path, kind: str | None, drawers: page.Drawers) -> None:
+    """With no kind given, the first that the table has the columns for."""
+    from energy.report.plots.style import save_plot  # only a plot waits for matplotlib
+
+    failures = []
+    for name in [kind] if kind else drawers:
+        try:
+            plot = drawers[name]()
+        except EnergyError as error:
+            failures.append(error)
+        else:
+            save_plot(plot, path)
+            return say(f"Wrote {path}")
+    raise failures[0]

@@ -1,13 +1,28 @@
 """`energy roofline`."""
 
 import math
+from dataclasses import dataclass
 from typing import Annotated
 
+import pandas as pd
 import typer
 
-from energy.cli import showing
-from energy.cli.terminal import Format, FormatOption, emit, option
+from energy.cli import options
+from energy.cli.options import Format, option, positive, switch, with_groups
+from energy.cli.printing import emit
+from energy.cli.results import print_summary, write_plot
 from energy.errors import UsageError
+from energy.flags import join_flags
+from energy.report.text.grids import Grid, Summary
+from energy.report.text.roof_inputs import RoofOptions, roofline_from
+from energy.report.text.roof_summary import summarise_roofline
+from energy.results.formats import to_csv, to_json
+from energy.results.roofs import flag_above_roof, roof_shares
+from energy.results.rows import flags_of, known, measured, rows_of
+from energy.results.sweeps import one_sweep
+from energy.sources.load import open_run
+from energy.specs.devices import FORMATS, devices
+from energy.words import count
 
 _FIGURES = (
     *("ridge_flops_per_byte", "critical_batch", "critical_batch_with_kv"),
@@ -17,77 +32,53 @@ _FIGURES = (
 )
 
 
+@dataclass(frozen=True)
+class RoofGroup(RoofOptions):
+    device: Annotated[str | None, option("NAME", "A device from --list.")] = None
+    devices: Annotated[int | None, positive("N", "How many share the model. Default: 1.")] = None
+    bandwidth: Annotated[float | None, positive("GB/S", "One device's memory bandwidth.")] = None
+    tflops: Annotated[float | None, positive("N", "One device's dense TFLOP/s.")] = None
+    compute: Annotated[
+        str | None, option("FORMAT", "Use --device's fp32, bf16, fp8 or fp4 figure.")
+    ] = None
+    model: Annotated[
+        str | None, option("NAME", "A hub name, a folder, a GGUF file, or random:NAME.")
+    ] = None
+    params: Annotated[float | None, positive("BILLIONS", "The model's parameters.")] = None
+    active_params: Annotated[
+        float | None, positive("BILLIONS", "Those that a token uses, in a mixture of experts.")
+    ] = None
+    bits: Annotated[float | None, positive("N", "Per weight. Default: the model's, or 16.")] = None
+    kv_bytes_per_token: Annotated[float | None, positive("N", "The KV cache's size.")] = None
+    context: Annotated[
+        int | None, positive("TOKENS", "In each sequence. Default: the run's, or 1024.")
+    ] = None
+
+
+@with_groups
 def roofline(
+    *,
     source: Annotated[
         str | None, typer.Argument(help="A run, to use its roofs and show the share it reached.")
     ] = None,
-    run: Annotated[str | None, option("ID", "The run to pick out of several.")] = None,
-    device: Annotated[str | None, option("NAME", "A device from --list.")] = None,
-    devices: Annotated[int | None, option("N", "How many share the model. Default: 1.")] = None,
-    bandwidth: Annotated[float | None, option("GB/S", "One device's memory bandwidth.")] = None,
-    tflops: Annotated[float | None, option("N", "One device's dense TFLOP/s.")] = None,
-    compute: Annotated[
-        str | None, option("FORMAT", "Use --device's fp32, bf16, fp8 or fp4 figure.")
-    ] = None,
-    model: Annotated[
-        str | None, option("NAME", "A hub name, a folder, a GGUF file, or random:NAME.")
-    ] = None,
-    params: Annotated[float | None, option("BILLIONS", "The model's parameters.")] = None,
-    active_params: Annotated[
-        float | None, option("BILLIONS", "Those that a token uses, in a mixture of experts.")
-    ] = None,
-    bits: Annotated[float | None, option("N", "Per weight. Default: the model's, or 16.")] = None,
-    kv_bytes_per_token: Annotated[float | None, option("N", "The KV cache's size.")] = None,
-    context: Annotated[
-        int | None, option("TOKENS", "In each sequence. Default: the run's, or 1024.")
-    ] = None,
+    run: options.RunOption = None,
+    given: RoofGroup,
     tokens_per_s: Annotated[
-        float | None, option("N", "Show the least batch that this speed implies.")
+        float | None, positive("N", "Show the least batch that this speed implies.")
     ] = None,
-    list_devices: Annotated[bool, typer.Option("--list", help="List the known devices.")] = False,
-    plot: showing.PlotOption = None,
-    output: FormatOption = Format.table,
+    list_devices: Annotated[bool, switch("--list", "List the known devices.")] = False,
+    plot: options.PlotOption = None,
+    output: options.FormatOption = Format.table,
 ) -> None:
-    """Calculate speed limits and the critical batch."""
-    showing.check_positive(devices=devices, bandwidth=bandwidth, tflops=tflops, params=params)
-    showing.check_positive(active_params=active_params, bits=bits, context=context)
-    showing.check_positive(kv_bytes_per_token=kv_bytes_per_token, tokens_per_s=tokens_per_s)
-    showing.check_plot_path(plot)
     if list_devices:
         return _list_devices(output)
-    if not (source or device or bandwidth):
+    if not (source or given.device or given.bandwidth):
         raise UsageError(
             "A roofline needs a device.", "Give --device NAME, --bandwidth GB/S, or a run."
         )
     if run and not source:
         raise UsageError("--run picks a run out of a table.", "Name the table too.")
-
-    import pandas as pd
-
-    from energy.cli.summary import print_summary
-    from energy.flags import join_flags
-    from energy.report.text.roof_inputs import RoofOptions, roofline_from
-    from energy.report.text.roof_summary import summarise_roofline
-    from energy.results.formats import to_csv, to_json
-    from energy.results.roofs import flag_above_roof, roof_shares
-    from energy.results.rows import flags_of, known, measured, rows_of
-    from energy.results.sweeps import one_sweep
-    from energy.sources.load import open_run
-
     sweep = one_sweep(open_run(source, run).results) if source else None
-    given = RoofOptions(
-        device,
-        devices,
-        bandwidth,
-        tflops,
-        compute,
-        model,
-        params,
-        active_params,
-        bits,
-        kv_bytes_per_token,
-        context,
-    )
     roofs, heading = roofline_from(given, [] if sweep is None else rows_of(sweep))
     rows = [] if sweep is None else measured(rows_of(flag_above_roof(sweep, roofs)))
     unbatched = [r for r in rows if not known(r["batch"]) and not known(r["achieved_batch"])]
@@ -96,10 +87,10 @@ def roofline(
     flags |= flags_of(*rows) - {"estimated", "noisy"}  # which speak of energy
     summary = summarise_roofline(roofs, heading, rows, speed, flags)
     if plot:
-        from energy.report.plots.roofline import draw_roofline
+        from energy.report.plots.roofline import draw_roofline  # matplotlib is slow to load
 
         about = "; ".join(text for label, text in summary.heading if label != "Assumed") + "."
-        showing.write_plot(plot, None, {"roofline": lambda: draw_roofline(roofs, rows, about)})
+        write_plot(plot, None, {"roofline": lambda: draw_roofline(roofs, rows, about)})
     if output is Format.table:
         return print_summary(summary)
     document = {name: getattr(roofs, name) for name in _FIGURES}
@@ -116,14 +107,6 @@ def roofline(
 
 
 def _list_devices(output: Format) -> None:
-    import pandas as pd
-
-    from energy.cli.summary import print_summary
-    from energy.report.text.grids import Grid, Summary
-    from energy.results.formats import to_csv, to_json
-    from energy.specs.devices import FORMATS, devices
-    from energy.words import count
-
     rows = [
         [d.name, d.bandwidth_gb_s or math.nan, *(d.tflops.get(name, math.nan) for name in FORMATS)]
         for d in devices()

@@ -1,37 +1,66 @@
 """`energy run`. Its options are declared in `energy.settings`."""
 
-import inspect
+import shlex
+from contextlib import closing, suppress
+from dataclasses import asdict, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from energy.cli.terminal import Format, FormatOption, declared, option
-from energy.settings.options import OPTIONS, parse_options
+from energy.cli.options import Format, FormatOption, option, setting, with_groups
+from energy.cli.printing import say
+from energy.cli.progress import RunProgress
+from energy.cli.results import limits_document, show
+from energy.errors import EnergyError
+from energy.findings.limits import find_limits
+from energy.report.export.page import write_run_page
+from energy.report.text.summary import summarise_run
+from energy.settings.options import OPTIONS, option_name, parse_options
+from energy.store.derive import read_results
+from energy.store.folder import read_manifest
+from energy.sweep.job import Job, run_job
 
 
+def _field(name: str) -> tuple[str, Any, None]:
+    found = OPTIONS[name]
+    kind = list[str] if found.repeatable else str if found.metavar else bool
+    return name, Annotated[kind | None, setting(name)], None
+
+
+SettingsGroup: Any = make_dataclass("SettingsGroup", map(_field, OPTIONS))
+
+
+@with_groups
 def run(
-    *,
+    settings: SettingsGroup,
     out: Annotated[
         Path | None, option("DIR", "A new or empty folder for the run. Default: under runs/.")
     ] = None,
     resume: Annotated[Path | None, option("DIR", "Continue the run in this folder.")] = None,
     output: FormatOption = Format.table,
-    **options: Any,
 ) -> None:
-    """Measure energy per token by batch size."""
-    given = parse_options(options)
+    given, progress = parse_options(asdict(settings)), RunProgress()
+    try:
+        with closing(progress):
+            folder = run_job(Job.at(given, out, resume), progress)
+    except (KeyboardInterrupt, EnergyError):
+        if progress.folder:
+            with suppress(EnergyError):
+                _show(progress.folder, output)
+                say(f"The finished windows are kept. Continue with: {_resuming(progress.folder)}")
+        raise
+    _show(folder, output)
 
-    from energy.cli.progress import run_and_show
 
-    run_and_show(given, out, resume, output)
+def _show(folder: Path, output: Format) -> None:
+    results = read_results(folder)
+    if results.empty:
+        return
+    limits = find_limits(results)
+    summary = summarise_run(results, limits, read_manifest(folder), in_full=False, folder=folder)
+    show(summary, results, output, folder, limits=limits_document(limits))
+    write_run_page(folder, results)
 
 
-_KEYWORD = inspect.Parameter.KEYWORD_ONLY
-run.__annotations__ = {name: declared(name) for name in OPTIONS} | {
-    name: kind for name, kind in run.__annotations__.items() if name != "options"
-}
-run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        *(inspect.Parameter(n, _KEYWORD, default=None, annotation=declared(n)) for n in OPTIONS),
-        *(p for p in inspect.signature(run).parameters.values() if p.kind is _KEYWORD),
-    ]
-)
+def _resuming(folder: Path) -> str:
+    again = [f"{option_name(n)} {OPTIONS[n].metavar}" for n in read_manifest(folder).withheld]
+    return " ".join(["energy run --resume", shlex.quote(str(folder)), *again])

@@ -1,23 +1,45 @@
 """`energy study`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from energy.cli.terminal import Format, FormatOption, option
+from energy.cli.options import Format, FormatOption, option, switch
+from energy.cli.printing import say
+from energy.cli.progress import StudyProgress
+from energy.cli.results import show
+from energy.errors import EnergyError
+from energy.study.runner import list_runs, measure_study
+from energy.study.summary import summarise_plan, summarise_study
 
 
 def study(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The study, as TOML.")],
     out: Annotated[Path, option("DIR", "The folder for its runs. Name it again to continue.")],
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the runs and their time; measure nothing.")
+        bool, switch("--dry-run", "List the runs and their time; measure nothing.")
     ] = False,
-    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the runs as job arrays.")] = False,
+    slurm: Annotated[bool, switch("--slurm", "Submit the runs as job arrays.")] = False,
     output: FormatOption = Format.table,
 ) -> None:
-    """Run every combination in a file, here or on Slurm."""
-    from energy.cli.study_progress import conduct_and_show, show_plan
-
-    (show_plan if dry_run else conduct_and_show)(file.expanduser(), out.expanduser(), slurm, output)
+    file, out = file.expanduser(), out.expanduser()
+    if dry_run:
+        runs = list_runs(file, out, slurm)
+        return show(summarise_plan(runs), runs, output)
+    try:
+        with closing(StudyProgress()) as progress:
+            outcome = measure_study(file, out, slurm, progress)
+    except KeyboardInterrupt:
+        kept = "The submitted jobs go on" if slurm else "The finished windows are kept"
+        say(f"{kept}. The same command continues the study.")
+        raise
+    show(summarise_study(outcome, out), outcome.results, output, failures=outcome.failures)
+    for name, cause in outcome.failures.items():
+        say(f"{name} failed: {cause}")
+    if failed := len(outcome.failures):
+        raise EnergyError(
+            f"{failed:,} of {failed + outcome.finished:,} runs failed.",
+            "The same command tries them again, and leaves the others as they are.",
+        )

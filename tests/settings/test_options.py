@@ -68,10 +68,11 @@ def test_wrong_usage_gets_one_message_and_status_2(cli, options, message):
     assert message in done.stderr
 
 
-def test_an_unquoted_batch_list_with_spaces_is_one_list(cli):
-    done = cli("run", "--backend", "fake", "--batch", "1,", "2,", "4", "--repeats", 1, "--out", "r")
-    assert done.returncode == 0
-    assert len(Path("r/results.csv").read_text().splitlines()) == 4
+@pytest.mark.parametrize("words", ["1, 2, 4", "1 2 4", "1 .. 4"])
+def test_an_unquoted_batch_list_with_spaces_is_refused(cli, words):
+    done = cli("run", "--backend", "fake", "--batch", *words.split(), "--repeats", 1, "--out", "r")
+    assert done.returncode == 2 and "without spaces (1,2,4) or in quotes" in done.stderr
+    assert not Path("r").exists()
 
 
 def test_paths_hosts_and_keys_are_not_stored():
