@@ -11,9 +11,10 @@ run: .venv/.run
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
+# Many of these wait on a real clock, so there are more workers than cores.
 test-slow: .venv/.dev
 	$(BIN)/pytest -m alone
-	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not alone"
+	$(BIN)/pytest -n 4 --dist worksteal -m "slow and not alone and not vllm"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -20,9 +21,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 os.environ["COLUMNS"] = "80"
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test workers share the cores
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child compiles our source again
 # A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pages.leave_out()  # in child processes, fakes/sitecustomize.py does this
+
+
+def pytest_collection_finish():
+    gc.freeze()  # an engine collects garbage as it closes, and need not search torch's modules
 
 
 @pytest.fixture(autouse=True)

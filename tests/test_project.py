@@ -3,7 +3,6 @@
 import ast
 import re
 import runpy
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -64,13 +63,6 @@ def test_only_the_commands_print():
     assert {path for path in printing if not path.startswith("energy/cli/")} == {
         "energy/__main__.py"
     }
-
-
-def test_every_package_goes_into_the_wheel():
-    listed = tomllib.loads(text("pyproject.toml"))["tool"]["setuptools"]["packages"]
-    for folder, name in (("energy", "energy"), ("backends", "energy_backends")):
-        for path in (ROOT / folder).rglob("*.py"):
-            assert ".".join([name, *path.parent.relative_to(ROOT / folder).parts]) in listed
 
 
 def test_the_manuals_tables_are_those_of_the_declarations():

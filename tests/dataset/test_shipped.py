@@ -106,6 +106,10 @@ def test_measured_runs_ship_beside_the_reference_without_its_flag(archive, monke
     assert set(mine["flags"]) == {""}
 
 
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
 @pytest.mark.slow
 def test_a_wheel_holds_the_runs_and_templates(tmp_path):
     ignore = shutil.ignore_patterns("__pycache__")
@@ -113,10 +117,14 @@ def test_a_wheel_holds_the_runs_and_templates(tmp_path):
         shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=ignore)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path / "source")
+    write_run(tmp_path / "source/runs/private")
     make = "from setuptools import build_meta; build_meta.build_wheel('..')"
     subprocess.run([sys.executable, "-c", make], cwd="source", check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall("site")
+    for folder, package in (("energy", "energy"), ("backends", "energy_backends")):
+        assert files_in(Path("site", package)) == files_in(Path("source", folder))
+    assert not Path("site/energy_runs/private").exists()
 
     def installed(*arguments):
         env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

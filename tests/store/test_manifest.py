@@ -63,14 +63,19 @@ def test_a_resume_names_a_damaged_setting(cli, name, value):
         ("run_id", "renamed", False),
     ],
 )
-@pytest.mark.parametrize("released", [True, False])
-def test_an_edit_of_what_was_measured_is_reported(released, place, value, modified):
-    if released:
-        shutil.copytree(DATA / "format-1", "r")
-    else:
-        write_run(Path("r"), precision="bf16")
+def test_an_edit_of_what_was_measured_is_reported(cli, place, value, modified):
+    write_run(Path("r"), precision="bf16")
     edit("r", place, value)
     assert list(energy.load("r")["flags"].str.contains("modified").unique()) == [modified]
+    # Release 0.1 stored no seal, so its results.csv is the witness.
+    shutil.copytree(DATA / "format-1", "old")
+    edit("old", place, value)
+    assert cli("dataset", "check", "old").returncode == modified
+
+
+def test_taking_the_seal_away_is_an_edit():
+    edit(write_run(Path("r")), "seal", None)
+    assert "modified" in energy.load("r")["flags"][0]
 
 
 def test_a_run_has_the_same_flags_through_every_way_in(cli):

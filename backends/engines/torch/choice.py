@@ -44,7 +44,7 @@ def choose_path(name: str, settings: Settings, model: Model, length: int) -> Cod
     if name == "plain" or not workload.has_prompt:
         return path
     if settings.resumed:
-        return CodePath.stored(settings.mode)
+        return replace(CodePath.stored(settings.mode), graph=path.graph)
     path = replace(path, causal=not workload.decode_only)
     if name == "compiled":
         return path

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -40,7 +41,7 @@ def check_gpu(env, programs=()):
 )
 def test_the_shape_suits_the_bandwidth_as_well_as_the_memory(monkeypatch, free_gb, gb_s, shape):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    gpu_speed = pytest.importorskip("gpu_speed")
+    gpu_speed = import_module("gpu_speed")
     assert gpu_speed.shape_for(1e9 * free_gb, gb_s) == f"random:{shape}"
 
 

@@ -36,6 +36,10 @@ def simulated(monkeypatch):
     gpu.install(monkeypatch)
 
 
+def lacks_ampere_kernels():
+    return bool(torch.version.hip) or torch.cuda.get_device_capability(0) < (8, 0)
+
+
 def engine_column(engine):
     return engine.description.columns["engine"]
 
@@ -45,7 +49,7 @@ def engine_column(engine):
 def test_logits_match_in_the_precision_of_a_sweep(any_gpu, checkpoint, start, kind):
     source = checkpoint(TUNED[kind][0], **TUNED[kind][1])
     engine = start(source, "cuda")
-    flash = "+flash" if device.has_ampere_kernels(engine.device) else ""
+    flash = "" if lacks_ampere_kernels() else "+flash"
     assert engine_column(engine) == f"torch/tuned+graph{flash}"
     assert worst_distance(engine, as_saved(source)) < 0.08
 
@@ -62,7 +66,7 @@ def test_requests_replay_their_prefill_too(any_gpu, checkpoint, start, monkeypat
 
 
 def test_4_bit_logits_match_the_dequantised_model(any_gpu, checkpoint, start, dequantised):
-    if not device.has_ampere_kernels(device.choose("cuda", None)):
+    if lacks_ampere_kernels():
         pytest.skip("this GPU has no 4-bit kernel")
     source = checkpoint("qwen2", intermediate_size=128)
     engine = start(source, "cuda", quantize=4)

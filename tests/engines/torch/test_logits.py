@@ -38,9 +38,24 @@ def test_tuned_logits_match_at_every_step(checkpoint, start, kind, path):
 
 
 @pytest.mark.slow
-def test_smollm2_logits_match_at_every_step(start, path):
-    engine = start(SMOL, prompt_tokens=8, new_tokens=5, **path)
-    assert worst_error(engine, SMOL) < 1e-4
+def test_smollm2_logits_match_at_every_step(start):
+    engine = start(SMOL, prompt_tokens=8, new_tokens=5)
+    assert worst_error(engine, SMOL, (1, 3)) < 1e-4
+
+
+@pytest.fixture(scope="module")
+def two_layers(tmp_path_factory):
+    """SmolLM2's first layers: the other 28 would call each kernel with the same shapes again."""
+    model, folder = as_saved(SMOL), tmp_path_factory.mktemp("two-layers")
+    model.model.layers, model.config.num_hidden_layers = model.model.layers[:2], 2
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.slow
+def test_every_kernel_matches_at_smollm2s_shapes(start, two_layers, path):
+    engine = start(two_layers, prompt_tokens=8, new_tokens=5, **path)
+    assert worst_error(engine, two_layers) < 1e-4
 
 
 def test_a_matrix_gathered_in_several_slabs_changes_nothing(checkpoint, start, monkeypatch):

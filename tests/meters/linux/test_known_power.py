@@ -10,7 +10,6 @@ import pytest
 import energy
 from energy.backend import Target
 from energy.cli import measure as command
-from energy.flags import split_flags
 from energy.metering.diagnosis import try_meter
 from energy.settings import Settings
 from energy_backends.meters.linux.hwmon import HwmonMeter
@@ -104,7 +103,7 @@ def test_a_sweep_is_within_1_percent(
         print(build.__name__, f"error {row.power_w / true_watts(row.batch) - 1:.3%}")
         assert (row.power_w, row.idle_w) == pytest.approx((true_watts(row.batch), IDLE_W), rel=0.01)
         assert row.boundary == boundary
-        assert split_flags(row.flags) == ({"on_battery"} if meter == "battery" else set())
+        assert row.flags == ("simulated;on_battery" if meter == "battery" else "simulated")
 
 
 @on_every_machine(amd, arc, laptop)
@@ -155,7 +154,8 @@ def test_windows_grow_to_a_slow_battery_s_period(sysfs, clock, cli, monkeypatch)
     monkeypatch.setattr(backend, "sleep", lambda seconds: clock.sleep(50 * seconds))
     assert sweep(cli, monkeypatch, "battery", "cuda", "40").returncode == 0
     (row,) = energy.load("run").itertuples()
-    assert row.power_w == pytest.approx(true_watts(40), rel=0.01) and row.flags == "on_battery"
+    assert row.power_w == pytest.approx(true_watts(40), rel=0.01)
+    assert row.flags == "simulated;on_battery"
     (sensor,) = json.loads((sysfs.root.parent / "run/run.json").read_text())["parts"][0]["sensors"]
     assert sensor["update_s"] == pytest.approx(40, abs=0.1)
 

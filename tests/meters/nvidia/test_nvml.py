@@ -73,7 +73,7 @@ def test_power_is_true_whatever_the_quirk(driver):
     for name, (quirks, flags) in QUIRKS.items():
         (row,) = energy.load(name).itertuples()
         assert (row.power_w, row.idle_w) == pytest.approx((true_watts(40), 10), rel=0.005), name
-        assert split_flags(row.flags) == flags, name
+        assert split_flags(row.flags) == {"simulated", *flags}, name
         sensor = json.loads(Path(name, "run.json").read_text())["parts"][0]["sensors"][0]
         assert sensor["update_s"] == pytest.approx(quirks.get("update_s", 0.1), abs=0.06), name
     work = pd.read_csv("plain/windows.csv").query("kind == 'work'")

@@ -1,10 +1,10 @@
 """The real `llama-server` on Vulkan in software (Mesa's lavapipe), which poses as two GPUs."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from energy_backends.engines.launched.llamacpp.build import PROGRAM, gpus_of
 from fakes.gguf_model import write_tiny
 
 pytestmark = pytest.mark.slow
@@ -16,7 +16,8 @@ def _lavapipe(llama_server, monkeypatch):
         pytest.skip("mesa-vulkan-drivers is not installed")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0,0")
-    if len(gpus_of(PROGRAM.find(None))) < 2:
+    listed = subprocess.run(["llama-server", "--list-devices"], capture_output=True, text=True)
+    if "Vulkan1" not in listed.stdout:
         pytest.skip("this llama-server has no Vulkan")
 
 
