@@ -24,6 +24,7 @@ class Flag:
     remedy: str
     mark: str = ""  # stays with the figure wherever it goes, even inside a plot
     bias: str = ""  # in a comparison, after the run's name: whom it favours
+    noted_in: Literal["tables", "comparisons"] | None = None  # even if all their rows have it
     barred_from: Literal["datasets", "shipped runs"] | None = None  # whatever its effect
 
     def __str__(self) -> str:
@@ -56,16 +57,17 @@ FLAGS = {
     "estimated": Flag(DESCRIBES,
         "Energy is estimated from CPU time, not measured.", "Use a machine with a sensor.",
         mark="ESTIMATED, not measured", bias=f"is an estimate, not a measurement. {UNKNOWN_BIAS}",
-        barred_from="shipped runs"),
+        noted_in="tables", barred_from="shipped runs"),
     "predicted": Flag(NOTES,
         "Taken from a fitted curve, not measured.", "Run this batch size to confirm it.",
-        barred_from="datasets"),
+        noted_in="tables", barred_from="datasets"),
     "external": Flag(DESCRIBES,
         "Measured by others with other tools.", "See `source` for their method.",
         mark="measured by others"),
     "wrong_device": Flag(VOIDS,
         "The meter did not see the work, or never rose above idle.", "Choose another.",
-        mark="wrong device metered", bias="was metered on a device that did not do the work."),
+        mark="wrong device metered", bias="was metered on a device that did not do the work.",
+        noted_in="comparisons"),
     "random_weights": Flag(DESCRIBES,
         "Random weights draw other power than trained ones.", "Use a real model.",
         bias=f"ran random weights. {UNKNOWN_BIAS}"),
@@ -103,7 +105,8 @@ FLAGS = {
     "drift": Flag(NOTES,
         "Speed or power trended over the sweep.", "Raise `--warm-up`, then measure again."),
     "above_roof": Flag(NOTES,
-        "Faster than the device's roofs allow.", "Check the sizes; tiny models fit a cache."),
+        "Faster than the device's roofs allow.", "Check the sizes; tiny models fit a cache.",
+        noted_in="comparisons"),
     "kernel_change": Flag(NOTES,
         "A larger batch took less time a step: the saving is partly a kernel's doing.", ""),
     # The machine

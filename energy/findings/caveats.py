@@ -1,11 +1,17 @@
-"""What makes two runs unlike, and which of them it favours."""
+"""The words for how runs differ, and which of them that favours."""
 
 import math
+from collections.abc import Sequence
 
-from energy.flags import FLAGS, UNKNOWN_BIAS
-from energy.results.rows import Row, first_known, flags_of, known
-from energy.words import count, item
+from energy.findings.selection import some_of
+from energy.findings.setups import CHOSEN, RECORDED, differ, missing_keys
+from energy.flags import FLAGS, UNKNOWN_BIAS, flag_named, in_order
+from energy.results.columns import LOADS
+from energy.results.rows import Row, by_run, first_known, flags_of, known
+from energy.words import count, item, listed
 from energy.workloads import workload_of
+
+UNLIKE_BOUNDARIES = "Boundaries differ, so these figures do not compare directly."
 
 # How much of the machine each boundary sees. Neither of gpu and chip contains the other.
 _REACH = {"gpu": 0, "chip": 0, "module": 1, "system": 2, "wall": 3}
@@ -13,6 +19,7 @@ _EXPERTS = (
     "uses only some of its weights for a token, as a mixture of experts does. Model size counts "
     "those, so the further experts that a batch reads fall in the remainder."
 )
+_IMPLIED_BY = {"engine_version": ("engine",), "model_revision": ("model", "engine", "precision")}
 _LENGTHS = {"prompt_tokens": "prompt", "new_tokens": "new"}
 _SAME_LENGTH = 1.05  # a server's lengths are measured means
 
@@ -22,6 +29,48 @@ def caveats(a: Row, b: Row) -> list[str]:
     found = [boundaries_differ(a, b), *differences(a, b)]
     found += [f"{row['run_id']} {text}" for text, rows in doubts([a, b]).items() for row in rows]
     return list(filter(None, found))
+
+
+def among(runs: list[Row]) -> list[str]:
+    """For one row of each run: in full for two, and by name for more."""
+    if len(runs) == 2:
+        return caveats(*runs)
+    favours = f"{UNLIKE_BOUNDARIES} A meter that sees less of its machine favours its run."
+    return ([favours] if differ(runs, "boundary") else []) + unshown_differences(runs, LOADS)
+
+
+def unshown_differences(rows: list[Row], keys: Sequence[str]) -> list[str]:
+    """What tells the rows apart besides these keys and the boundary, which has its own note."""
+    hidden = [n for n in (*CHOSEN, *RECORDED, *LOADS) if n not in (*keys, "label", "boundary")]
+    unlike = [
+        f"{name} ({some_of((row[name] for row in rows), 4)})"
+        for name in hidden
+        if name in rows[0] and missing_keys(rows, _IMPLIED_BY.get(name, ()), [name])
+    ]
+    return [f"The runs also differ in {listed(unlike)}."] if unlike else []
+
+
+def flag_note(name: str) -> str:
+    """Without its remedy, which is for whoever measures, and not for a paper's reader."""
+    return f"{name}: {flag_named(name).meaning}"
+
+
+def flag_notes(rows: list[Row]) -> list[str]:
+    """Each with the runs that have it, unless every row has."""
+    notes = []
+    for name in in_order(flags_of(*rows)):
+        flagged = [row["run_id"] for row in rows if name in flags_of(row)]
+        which = "" if len(flagged) == len(rows) else f" ({some_of(flagged, 3)})"
+        notes.append(f"{flag_note(name).removesuffix('.')}{which}.")
+    return notes
+
+
+def flag_clause(name: str, rows: list[Row]) -> str:
+    """As part of a sentence, with the share of the runs that have it."""
+    runs = by_run(rows).values()
+    flagged = sum(name in flags_of(*run) for run in runs)
+    share = f" in {count(flagged)} of {count(len(runs))} runs" if len(runs) > 1 else ""
+    return f"{name}{share} ({flag_named(name).meaning.removesuffix('.')})"
 
 
 def differences(a: Row, b: Row) -> list[str]:

@@ -1,14 +1,12 @@
-"""Taking one sweep out of a results table, and naming it."""
+"""Taking one sweep out of a results table."""
 
 from collections.abc import Iterable
 
 import pandas as pd
 
 from energy.errors import EnergyError, UsageError
-from energy.flags import marks_of
-from energy.power.sensor import BOUNDARIES
-from energy.results.rows import Row, first_known, flags_of, known, measured, rows_of
-from energy.words import capital, count, listed
+from energy.results.rows import Row, first_known, known, measured, rows_of
+from energy.words import count, listed
 from energy.workloads import workload_of
 
 
@@ -59,38 +57,3 @@ def load_name(row: Row) -> str:
     if known(row["batch"]):
         return f"batch {count(row['batch'])}"
     return f"{count(row['rate_per_s'])} requests/s" if known(row["rate_per_s"]) else "the run"
-
-
-def device_name(row: Row) -> str:
-    many = f"{count(row['n_devices'])} × " if row["n_devices"] > 1 else ""
-    return many + row["device"] if row["device"] else ""
-
-
-def coverage(row: Row) -> str:
-    """The boundary, with what it covers."""
-    name = row["boundary"]
-    return f"{name}: {BOUNDARIES[name]}" if name in BOUNDARIES else name or "not stated"
-
-
-def warnings_of(rows: list[Row]) -> list[str]:
-    """What must go with these figures wherever they are shown."""
-    return marks_of(flags_of(*rows))
-
-
-def title_of(row: Row) -> str:
-    return " on ".join(filter(None, [row["model"], device_name(row)])) or str(row["run_id"])
-
-
-def described(row: Row) -> str:
-    parts = [title_of(row), row["precision"], row["engine"], row["workload"]]
-    return ", ".join(filter(None, parts))
-
-
-def caption(rows: list[Row]) -> list[str]:
-    """For a plot, which travels without its report."""
-    row = rows[0]
-    seen = f"Boundary {coverage(row)}" if measured(rows, "j_per_token") else "No power measured"
-    return [
-        f"{described(row)}.",
-        ". ".join([seen, *map(capital, warnings_of(rows))]) + ".",
-    ]

@@ -10,8 +10,8 @@ import pandas as pd
 from energy.findings.limits import best_row
 from energy.flags import join_flags
 from energy.report.text.grids import NOTES, Columns, Grid, Summary, grid, with_interval
+from energy.report.text.subject import coverage
 from energy.results.rows import Row, flags_of, measured, rows_of
-from energy.results.sweeps import coverage
 from energy.study.runner import Outcome
 from energy.words import count, energy_unit, figure, item, listed, time_span
 

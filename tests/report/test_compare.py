@@ -176,7 +176,7 @@ def test_a_run_that_misses_the_target_gets_no_ratio(said, servers):
 def test_the_latency_plot_shows_the_targets_statistic_and_the_target(servers):
     (axes,) = plot_latency(*map(energy.load, servers), max_latency_s=5).axes
     assert [list(line.get_xdata()) for line in axes.lines] == [[2, 3, 9], [1, 2, 4], [5, 5]]
-    assert "99th percentile" in axes.get_xlabel()
+    assert axes.get_xlabel() == "P99 latency (s)"
 
 
 def test_another_context_is_named_for_prefill_too(table):

@@ -6,7 +6,10 @@ from matplotlib.text import Text
 
 from energy import analysis
 from energy.errors import UsageError
+from energy.flags import DESCRIBES, FLAGS, Flag
 from energy.results.savings import summarise
+
+PLOTS = [name for name in analysis.__all__ if name.startswith("plot")]
 
 
 def words(figure):
@@ -56,7 +59,7 @@ def test_a_paper_figure_fits_a_column_in_truetype_with_its_caption_beside_it(sai
 
 def test_a_paper_figure_keeps_only_the_marks_of_origin(two):
     text = words(analysis.plot(two[0], two[1].assign(flags="", boundary="wall"), paper=True))
-    assert "bf16 (ESTIMATED, not measured, gpu)" in text
+    assert "bf16 (ESTIMATED, not measured; gpu)" in text
     assert "_$\\x{$ (wall)" in text
     assert "against" not in text
 
@@ -73,19 +76,43 @@ def test_one_line_never_joins_unlike_runs(two):
         analysis.plot(two[0][:1], two[1][1:], hue="model")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "plot",
-        *(f"plot_{kind}" for kind in ("energy", "savings", "power", "latency", "gap", "roofline")),
-    ],
-)
+@pytest.mark.parametrize("name", PLOTS)
 def test_every_plot_draws_on_the_callers_axes_and_keeps_the_estimate_marked(two, name):
     figure = Figure()
     mine, other = figure.subplots(2)
     assert getattr(analysis, name)(*two[: 2 if name == "plot_gap" else 1], ax=mine) is figure
     assert (mine.has_data(), other.has_data(), figure.texts) == (True, False, [])
     assert "ESTIMATED" in words(mine)
+
+
+@pytest.fixture
+def newly_flagged(two, monkeypatch):
+    monkeypatch.setitem(FLAGS, "new", Flag(DESCRIBES, "It is new.", "", mark="NEW MARK"))
+    return [run.assign(flags="new") for run in two]
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_a_new_flags_mark_is_on_every_plot(newly_flagged, name):
+    runs = newly_flagged[: 1 if name == "plot_roofline" else 2]
+    assert "NEW MARK" in words(getattr(analysis, name)(*runs))
+
+
+def test_a_new_flag_is_in_every_report_and_table(said, newly_flagged, tmp_path):
+    newly_flagged[0].to_csv(path := tmp_path / "a.csv", index=False)
+    assert "NEW MARK" in said("report", path)
+    assert "NEW MARK" in said("compare", path, path)
+    for command in (("table", path), ("roofline", path), ("report", path, "--methods")):
+        assert "It is new" in said(*command)
+
+
+def test_a_mark_of_some_points_stays_in_their_panel(two):
+    partly = two[0].assign(flags=["estimated", "estimated;wrong_device"])
+    axes = Figure().subplots()
+    analysis.plot(partly, ax=axes)
+    assert [text.get_text() for text in axes.texts] == [
+        "ESTIMATED, not measured",
+        "\npartly wrong device metered",
+    ]
 
 
 def test_millijoules_are_not_added_to_axes_in_joules(two, table):

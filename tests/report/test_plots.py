@@ -57,6 +57,28 @@ def test_tokens_and_images_share_a_plot_only_as_shares(table):
     assert [line.get_ydata()[-1] for line in lines] == pytest.approx([25, 90])
 
 
+def test_a_prediction_is_hollow_and_joined_to_nothing():
+    plot = analysis.plot_energy(analysis.predict(energy.load("h100-llama3.1-8b"), [2048]))
+    real, guessed = plot.axes[0].lines
+    assert (max(real.get_xdata()), list(guessed.get_xdata())) == (768, [2048])
+    assert (guessed.get_markerfacecolor(), guessed.get_linestyle()) == ("white", "None")
+    assert "Hollow: predicted" in words(plot)
+
+
+def test_a_savings_interval_is_shown_whole_however_wide(table):
+    results = table(batch=[1, 1, 2, 2], j_per_token=[1, 1, 0.8, 1.1])
+    low, high = analysis.plot_savings(results).axes[0].get_ylim()
+    assert low < results["saving_pct_lo"][1] < 0 < results["saving_pct_hi"][1] < high
+
+
+def test_a_plot_of_three_runs_names_what_they_share_and_what_differs(table):
+    common = {"batch": [1], "j_per_token": 1, "model": "m"}
+    runs = [table(run_id=b, boundary=b, engine=b[0], **common) for b in ("gpu", "chip", "wall")]
+    text = words(analysis.plot_energy(*runs))
+    for part in ("All: m.", "Boundaries differ", "engine (g, c, w)", "chip (chip)"):
+        assert part in text
+
+
 @pytest.mark.parametrize("draw", ["plot_energy", "plot_gap"])
 def test_a_comparisons_plot_names_what_differs(draw):
     runs = energy.load("m5-pro-qwen2.5-7b-system"), energy.load("8xb200-llama2-70b")

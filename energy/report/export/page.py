@@ -11,13 +11,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import jinja2
 import pandas as pd
 
 from energy.errors import EnergyError, first_line
 from energy.findings.comparison import Comparison
 from energy.findings.limits import Targets, find_limits
-from energy.flags import flag_named, join_flags
+from energy.flags import flag_named, in_order
 from energy.report.export.markup import as_bibtex
 from energy.report.text.grids import NOTES, Summary
 from energy.report.text.methods import Methods, methods_of
@@ -37,8 +36,8 @@ Drawers = Mapping[str, Callable[[], "Plot"]]  # by kind; each raises EnergyError
 
 def sweep_plots(*sweeps: pd.DataFrame, targets: Targets | None = None) -> Drawers:
     kinds = ("energy", "savings", "power")
-    drawers = {kind: partial(_draw, "sweeps", f"plot_{kind}", *sweeps) for kind in kinds}
-    return drawers | {"latency": partial(_draw, "latency", "draw_latency", sweeps, targets or {})}
+    drawers = {kind: partial(_draw, "presets", f"plot_{kind}", *sweeps) for kind in kinds}
+    return drawers | {"latency": partial(_draw, "presets", "draw_latency", sweeps, targets or {})}
 
 
 def run_plots(sweep: pd.DataFrame, folder: Path | None, targets: Targets | None = None) -> Drawers:
@@ -77,6 +76,8 @@ def _trace(sweep: pd.DataFrame, folder: Path | None) -> "Plot":
 
 def page(summary: Summary, drawers: Iterable[Callable[[], "Plot"]], methods: Methods) -> str:
     """Plots that lack their data are left out."""
+    import jinja2  # here, because a report in the terminal loads this module too
+
     images = []
     for draw in drawers:
         with suppress(EnergyError):
@@ -88,11 +89,10 @@ def page(summary: Summary, drawers: Iterable[Callable[[], "Plot"]], methods: Met
         autoescape=True, finalize=plain, trim_blocks=True, undefined=jinja2.StrictUndefined
     )
     template = files(__package__).joinpath("page.html.j2").read_text(encoding="utf-8")
-    names = filter(None, join_flags(summary.flags).split(";"))
     return environment.from_string(template).render(
         summary=summary,
         images=images,
-        flags=[(name, str(flag_named(name))) for name in names],
+        flags=[(name, str(flag_named(name))) for name in in_order(summary.flags)],
         notes=NOTES,
         paragraph=methods.paragraph,
         bibtex=as_bibtex(methods).splitlines(),

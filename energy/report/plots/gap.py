@@ -9,19 +9,13 @@ from matplotlib.axes import Axes
 
 from energy.errors import EnergyError
 from energy.findings.gap import gap_between, row_at
-from energy.report.plots.drawing import by_label, legend_name
-from energy.report.plots.style import (
-    COLOURS,
-    GREY,
-    Plot,
-    borrowed,
-    new_canvas,
-    plain_log_ticks,
-    shortened,
-    styled,
-)
+from energy.report.plots.layout import Layout, folded
+from energy.report.plots.scales import log_ticks
+from energy.report.plots.style import COLOURS, GREY, Plot, styled
+from energy.report.text import subject
+from energy.report.text.comparison_grids import REMAINDER
 from energy.results.rows import Row, known, rows_of
-from energy.results.sweeps import load_name, one_sweep, warnings_of
+from energy.results.sweeps import load_name, one_sweep
 from energy.words import bounded, energy, energy_unit, figure, item
 
 
@@ -37,8 +31,9 @@ def plot_gap(
     return draw_gap(*rows, ax=ax)
 
 
+@styled()
 def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
-    a, b = by_label([a, b])
+    a, b = subject.by_label([a, b])
     gap = gap_between(a, b)
     if not known(gap.beyond_size):
         raise EnergyError(
@@ -54,44 +49,38 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
     scale, unit = energy_unit(row["j_per_token"] for row in (a, b))
     levels = list(accumulate([scale * a["j_per_token"], *(1 / f for _, f, _ in factors)], mul))
     loads = [f", {load_name(row)}" if known(row["batch"]) else "" for row in (a, b)]
-    notes = [f"{legend_name([row])}{load}." for row, load in zip((a, b), loads, strict=True)]
-    notes.append("The remainder is compute, KV cache, prefill, idle and host.")
+    notes = [f"{subject.marked_name([a])}{loads[0]}.", f"{subject.marked_name([b])}{loads[1]}."]
+    notes.append(REMAINDER)
     if gap.bound:
         notes.append(
             f"Hatched: a bound. Only the product of the two is firm: {_step(gap.beyond_size)}."
         )
-    with styled():
-        if ax is None:
-            notes += gap.caveats
-            canvas = new_canvas("Where the gap comes from", notes, height_in=2.3, left_in=2.15)
-        else:
-            unlike = ["unlike boundaries"] if a["boundary"] != b["boundary"] else []
-            canvas = borrowed(ax, [*warnings_of([a, b]), *unlike])
-        (axes,) = canvas.panels
-        margin = 0.04 * (math.log(max(levels) / min(levels)) + 1)
-        low, high = min(levels) / math.exp(2 * margin), max(levels) * math.exp(15 * margin)
-        axes.set(xscale="log", xlim=(low, high), ylim=(len(factors) + 1.6, -0.6))
-        texts = [(0, levels[0], energy(a["j_per_token"]))]
-        for place, (_, factor, bound) in enumerate(factors, 1):
-            left, right = sorted(levels[place - 1 : place + 1])
-            colour = COLOURS[0 if factor > 1 else 1]
-            hatch = "///" if bound else None
-            axes.barh(place, right - left, 0.6, left, color=colour, hatch=hatch)
-            texts.append((place, right, _step(factor, bound)))
-        texts.append((len(factors) + 1, levels[-1], energy(b["j_per_token"])))
-        for place, level in enumerate(levels):
-            axes.plot([level, level], [place, place + 1], color=GREY, linewidth=0.8)
-        axes.plot([levels[0], levels[-1]], [0, len(factors) + 1], "o", color="black")
-        for place, level, text in texts:
-            axes.annotate(
-                text, (level, place), (7, 0), textcoords="offset points", va="center", size=9
-            )
-        names = [shortened(gap.a, 26), *(name for name, _, _ in factors), shortened(gap.b, 26)]
-        axes.set_yticks(range(len(names)), names, size=9)
-        axes.grid(False, axis="y")
-        axes.set_xlabel(f"Energy per {item(a['workload'])} ({unit})")
-        plain_log_ticks(axes.xaxis, [low / 3, high * 3])
-    return canvas.plot
+    unlike = ["unlike boundaries"] if a["boundary"] != b["boundary"] else []
+    mark = "; ".join([*subject.marks([a, b]), *unlike])
+    layout = Layout("Where the gap comes from", [*notes, *gap.caveats], mark)
+    plot, (axes,) = layout.stacked(ax, left_in=2.15)
+    margin = 0.04 * (math.log(max(levels) / min(levels)) + 1)
+    low, high = min(levels) / math.exp(2 * margin), max(levels) * math.exp(15 * margin)
+    axes.set(xscale="log", xlim=(low, high), ylim=(len(factors) + 1.6, -0.6))
+    texts = [(0, levels[0], energy(a["j_per_token"]))]
+    for place, (_, factor, bound) in enumerate(factors, 1):
+        left, right = sorted(levels[place - 1 : place + 1])
+        colour = COLOURS[0 if factor > 1 else 1]
+        hatch = "///" if bound else None
+        axes.barh(place, right - left, 0.6, left, color=colour, hatch=hatch)
+        texts.append((place, right, _step(factor, bound)))
+    texts.append((len(factors) + 1, levels[-1], energy(b["j_per_token"])))
+    for place, level in enumerate(levels):
+        axes.plot([level, level], [place, place + 1], color=GREY, linewidth=0.8)
+    axes.plot([levels[0], levels[-1]], [0, len(factors) + 1], "o", color="black")
+    for place, level, text in texts:
+        axes.annotate(text, (level, place), (7, 0), textcoords="offset points", va="center", size=9)
+    names = [gap.a, *(name for name, _, _ in factors), gap.b]
+    axes.set_yticks(range(len(names)), [folded(name, 26, 3) for name in names], size=9)
+    axes.grid(False, axis="y")
+    axes.set_xlabel(f"Energy per {item(a['workload'])} ({unit})")
+    log_ticks(axes.xaxis, [low / 3, high * 3])
+    return plot
 
 
 def _step(factor: float, bound: str | None = None) -> str:

@@ -5,20 +5,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from energy.errors import EnergyError
-from energy.report.plots.drawing import Entries, draw, drawable, items_of, legend_name
-from energy.report.plots.style import (
-    COLOURS,
-    GREY,
-    Plot,
-    borrowed,
-    new_canvas,
-    plain_log_ticks,
-    styled,
-)
+from energy.findings.pooling import Estimate
+from energy.report.plots.chart import Point, draw_line
+from energy.report.plots.layout import Layout
+from energy.report.plots.presets import drawable
+from energy.report.plots.scales import log_ticks
+from energy.report.plots.style import COLOURS, GREY, Plot, Style, line_style, styled
+from energy.report.text import subject
 from energy.results.roofs import Roofline, roofline, sequences_per_pass
 from energy.results.rows import Row, known, measured, rows_of
-from energy.results.sweeps import caption, one_sweep
-from energy.words import capital, count, figure, listed
+from energy.results.sweeps import one_sweep
+from energy.words import count, figure, listed
 from energy.workloads import workload_of
 
 
@@ -32,6 +29,7 @@ def plot_roofline(
     return draw_roofline(roofline(run, context), rows, ax=ax)
 
 
+@styled()
 def draw_roofline(
     roofs: Roofline, rows: list[Row], about: str = "", ax: Axes | None = None
 ) -> Plot:
@@ -42,48 +40,43 @@ def draw_roofline(
             "The roofline needs bandwidth_gb_s and weight_bytes.",
             "Give them to `energy roofline`, with --bandwidth, --params and --bits.",
         )
-    timed = [row | {"x": sequences_per_pass(row)} for row in measured(rows, "tokens_per_s")]
-    points = measured(timed, "x")
-    ends = [roofs.critical_batch, *(row["x"] for row in points)]
-    ends += [roofs.min_implied_batch(row["tokens_per_s"]) for row in timed]
+    timed = measured(rows, "tokens_per_s")
+    points = [Point(sequences_per_pass(row), Estimate(row["tokens_per_s"])) for row in timed]
+    placed = [point for point in points if point.x > 0]
+    ends = [roofs.critical_batch, *(point.x for point in placed)]
+    ends += [roofs.min_implied_batch(point.y.value) for point in points]
     batch = np.geomspace(1, 3 * max([10, *filter(known, ends)]), 100)
-    lines = [(batch * roofs.max_tokens_per_s_batch1, "-", "Bandwidth roof: the weights alone")]
+    lines = _roofs(roofs, batch)
+    legend = [(name, style) for name, style, _ in lines]
+    if points:
+        name, level = subject.marked_name(rows), line_style(0) | {"linestyle": "--"}
+        legend.insert(0, (name, line_style(0)) if placed else (f"{name}, batch unknown", level))
+    assuming = f", assuming {listed(roofs.assumed.values())}" if roofs.assumed else ""
+    notes = subject.caption(rows) if rows else [about]
+    notes.append(f"Roofs are calculated limits{assuming}.")
+    plot, (axes,) = Layout("Roofline", notes, legend=legend).stacked(ax, left_in=1.05)
+    axes.set(xlabel="Sequences per pass", ylabel="Tokens/s")
+    draw_line(axes, placed or points[:1], line_style(0))
+    for _, style, speeds in lines:
+        axes.plot(batch, speeds, **style)
+    if known(roofs.critical_batch):
+        corner = roofs.critical_batch, roofs.max_tokens_per_s_compute
+        label = f"critical batch {figure(roofs.critical_batch)}"
+        side, align = (4, "left") if roofs.critical_batch < batch[-1] ** 0.3 else (-4, "right")
+        axes.annotate(label, corner, (side, 5), textcoords="offset points", ha=align, size=9)
+    axes.set(xscale="log", yscale="log")
+    log_ticks(axes.xaxis, [1, batch[-1] ** 2])
+    log_ticks(axes.yaxis, axes.get_ylim())
+    return plot
+
+
+def _roofs(roofs: Roofline, batch: np.ndarray) -> list[tuple[str, Style, np.ndarray]]:
+    style: Style = {"color": GREY}
+    lines = [("Bandwidth roof: the weights alone", style, batch * roofs.max_tokens_per_s_batch1)]
     if known(roofs.max_tokens_per_s_kv):
-        label = f"Bandwidth roof with the KV cache at {count(roofs.context)} tokens"
-        lines.append((np.array([roofs.memory_roof(b) for b in batch]), "--", label))
+        name = f"Bandwidth roof with the KV cache at {count(roofs.context)} tokens"
+        lines.append((name, style | {"ls": "--"}, np.array([roofs.memory_roof(b) for b in batch])))
     if known(roofs.max_tokens_per_s_compute):
-        lines.append((np.full(len(batch), roofs.max_tokens_per_s_compute), "-.", "Compute roof"))
-    notes = caption(rows) if rows else [about]
-    notes.append(
-        "Roofs are calculated limits"
-        + (f", assuming {listed(roofs.assumed.values())}." if roofs.assumed else ".")
-    )
-    with styled():
-        if ax is None:
-            canvas = new_canvas("Roofline", notes, keys=len(lines) + bool(timed), left_in=1.05)
-        else:
-            canvas = borrowed(ax, [])
-        (axes,) = canvas.panels
-        entries: Entries = []
-        if points:
-            entries.append((draw(axes, points, "x", "tokens_per_s", 0), legend_name(rows)))
-        elif timed:
-            level = axes.axhline(timed[0]["tokens_per_s"], color=COLOURS[0], linestyle=":")
-            entries.append((level, f"{legend_name(rows)}, batch unknown"))
-        for speeds, dashes, label in lines:
-            colour = COLOURS[1] if dashes == "-." else GREY
-            entries.append((axes.plot(batch, speeds, dashes, color=colour)[0], label))
-        if known(roofs.critical_batch):
-            corner = roofs.critical_batch, roofs.max_tokens_per_s_compute
-            label = f"critical batch {figure(roofs.critical_batch)}"
-            side = 1 if roofs.critical_batch < batch[-1] ** 0.3 else -1
-            align = "left" if side > 0 else "right"
-            axes.annotate(
-                label, corner, (4 * side, 5), textcoords="offset points", ha=align, size=9
-            )
-        axes.set(xscale="log", yscale="log", xlabel="Sequences per pass")
-        axes.set_ylabel(f"{capital(items_of([rows])) if rows else 'Token'}s/s")
-        plain_log_ticks(axes.xaxis, [1, batch[-1] ** 2])
-        plain_log_ticks(axes.yaxis, axes.get_ylim())
-        canvas.legend(entries)
-    return canvas.plot
+        speeds = np.full(len(batch), roofs.max_tokens_per_s_compute)
+        lines.append(("Compute roof", {"color": COLOURS[1], "ls": "-."}, speeds))
+    return lines

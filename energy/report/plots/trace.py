@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from energy.errors import EnergyError
 from energy.power.sensor import sensors_by_boundary
 from energy.power.trace import Trace
-from energy.report.plots.style import COLOURS, GREY, Plot, new_canvas, styled
+from energy.report.plots.layout import Layout
+from energy.report.plots.style import COLOURS, GREY, Plot, Style, styled
+from energy.report.text.subject import caption, marks
 from energy.results.rows import Row
-from energy.results.sweeps import caption
 from energy.store.derive import counted
 from energy.store.folder import read_manifest, read_power, read_windows
 from energy.words import count
@@ -27,50 +28,41 @@ class Stretch(NamedTuple):
     label: str = ""
 
 
+@styled()
 def plot_trace(
     traces: Mapping[str, Trace],
     shaded: Sequence[Stretch] = (),
     title: str = "Power over time",
     notes: Iterable[str] = (),
     origin_s: float = 0.0,
+    mark: str = "",
 ) -> Plot:
     """One line for each named trace, of any length. Times are shown from `origin_s`."""
-    keys = min(len(traces), MOST_KEYS) if len(traces) > 1 else 0
-    with styled():
-        canvas = new_canvas(title, notes, keys=(keys + 1) // 2)
-        (axes,) = canvas.panels
-        entries: list[tuple[Any, str]] = []
-        for index, (name, trace) in enumerate(traces.items()):
-            trace = thinned(trace)
-            (line,) = axes.plot(
-                trace.time_s - origin_s,
-                trace.watts,
-                color=COLOURS[index % len(COLOURS)],
-                linestyle=("-", "--", ":")[index // len(COLOURS) % 3],
-                linewidth=1,
-                drawstyle="default" if trace.seconds is None else "steps-pre",
-            )
-            entries.append((line, name))
-        bars = [(start_s - origin_s, end_s - start_s) for start_s, end_s, _ in shaded]
-        across = axes.get_xaxis_transform()
-        top_w = max(1.12 * axes.dataLim.y1, 1e-3)
-        axes.broken_barh(bars, (0, 1), transform=across, color=GREY, alpha=0.15, linewidth=0)
-        low_s, high_s = axes.get_xlim()
-        free_s = low_s
-        for (start_s, seconds), stretch in zip(bars, shaded, strict=True):
-            middle_s, half_s = (
-                start_s + seconds / 2,
-                (high_s - low_s) * (len(stretch.label) + 0.5) / 160,
-            )
-            if stretch.label and middle_s - half_s >= free_s:  # leave out labels that would collide
-                axes.text(
-                    middle_s, 0.99, stretch.label, transform=across, ha="center", va="top", size=7
-                )
-                free_s = middle_s + half_s
-        axes.grid(False, axis="x")
-        axes.set(xlabel="Time (s)", ylabel="Power (W)", ylim=(0, top_w))
-        canvas.legend(entries[:keys], columns=2)
-    return canvas.plot
+    legend = [(name, _style(index)) for index, name in enumerate(traces)]
+    layout = Layout(title, list(notes), mark, legend[:MOST_KEYS] if legend[1:] else [])
+    plot, (axes,) = layout.stacked(None)
+    for index, trace in enumerate(map(thinned, traces.values())):
+        steps = "default" if trace.seconds is None else "steps-pre"
+        axes.plot(trace.time_s - origin_s, trace.watts, drawstyle=steps, **_style(index))
+    bars = [(start_s - origin_s, end_s - start_s) for start_s, end_s, _ in shaded]
+    across = axes.get_xaxis_transform()
+    top_w = max(1.12 * axes.dataLim.y1, 1e-3)
+    axes.broken_barh(bars, (0, 1), transform=across, color=GREY, alpha=0.15, linewidth=0)
+    low_s, high_s = axes.get_xlim()
+    free_s = low_s
+    for (start_s, seconds), (*_, label) in zip(bars, shaded, strict=True):
+        middle_s, half_s = start_s + seconds / 2, (high_s - low_s) * (len(label) + 0.5) / 160
+        if label and middle_s - half_s >= free_s:  # leave out labels that would collide
+            axes.text(middle_s, 0.99, label, transform=across, ha="center", va="top", size=7)
+            free_s = middle_s + half_s
+    axes.grid(False, axis="x")
+    axes.set(xlabel="Time (s)", ylabel="Power (W)", ylim=(0, top_w))
+    return plot
+
+
+def _style(index: int) -> Style:
+    dashes = ("-", "--", ":")[index // len(COLOURS) % 3]
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes, "linewidth": 1}
 
 
 def plot_run_trace(folder: Path, rows: list[Row]) -> Plot:
@@ -109,7 +101,7 @@ def plot_run_trace(folder: Path, rows: list[Row]) -> Plot:
     ]
     traces = {rail: _joined(found) for rail, found in pieces.items()}
     notes = [*caption(rows), "Shaded: the windows that count, each with its load."]
-    return plot_trace(traces, shaded, "Raw power readings", notes)
+    return plot_trace(traces, shaded, "Raw power readings", notes, mark="; ".join(marks(rows)))
 
 
 def thinned(trace: Trace) -> Trace:

@@ -10,12 +10,12 @@ from energy.findings.comparison import Comparison
 from energy.findings.cost import Tariff
 from energy.findings.gap import Gap, gap_between
 from energy.findings.limits import describe_targets
-from energy.report.text import comparison_grids
+from energy.report.text import comparison_grids, subject
 from energy.report.text.batching import batching_lines, crossover_text
 from energy.report.text.grids import Grid, Lines, Summary, cost_grid, request_grid
-from energy.report.text.summary import lengths_of
+from energy.results.columns import LOADS
 from energy.results.rows import Row, flags_of, known, measured
-from energy.results.sweeps import coverage, described, load_name, warnings_of
+from energy.results.sweeps import load_name
 from energy.words import bounded, capital, figure, item, listed
 
 MOST_IN_FULL = 3  # with more runs, the finding gives only the range of the ratios
@@ -62,11 +62,10 @@ def _heading(rows: list[Row], letters: list[str]) -> Lines:
 
 
 def _remarks(row: Row) -> list[str]:
-    sentences = [described(row | {"run_id": ""}), row["engine_options"], lengths_of(row)]
-    sentences += [f"Boundary {coverage(row)}" if known(row["j_per_token"]) else ""]
-    sentences += map(capital, warnings_of([row]))
-    source = [] if row["source"] in ("", "energy-per-token") else [f"Source: {row['source']}"]
-    return [f"{text}." for text in sentences if text] + source
+    sentences = subject.describe([row], ["label", *LOADS])
+    sentences += [subject.boundary_note(row)] if known(row["j_per_token"]) else []
+    sentences += [f"{capital(mark)}." for mark in subject.marks([row])]
+    return sentences + ([f"Source: {row['source']}"] if subject.source_of(row) else [])
 
 
 def _grids(

@@ -6,19 +6,22 @@ from functools import partial
 
 from energy.findings.gap import Gap
 from energy.findings.limits import Targets, describe_targets
+from energy.flags import FLAGS
 from energy.report.text.grids import NOTES, Grid, grid, p99_note, p99_text, with_interval
+from energy.report.text.subject import items
 from energy.results.rows import Row, flags_of, known, measured
 from energy.words import bounded, capital, count, energy_unit, figure, item
 
-_MARKED = ("estimated", "wrong_device", "above_roof")
+REMAINDER = "The remainder is compute, KV cache, prefill, idle and host."
+_NOTED = [name for name, flag in FLAGS.items() if flag.noted_in]
 
 
 def side_by_side(rows: list[Row], targets: Targets) -> Grid:
     scale, unit = energy_unit(row["j_per_token"] for row in rows)
     several_devices = any(row["n_devices"] > 1 for row in rows)
-    items = {item(row["workload"]).split()[-1] for row in rows}
-    counted = items.pop() if len(items) == 1 else "item"
-    everywhere = _marks_of_all(rows)
+    units = {item(row["workload"]).split()[-1] for row in rows}
+    counted = units.pop() if len(units) == 1 else "item"
+    everywhere = _marks(*rows)
     columns: dict[str, Callable[[Row], str]] = {
         "Run": lambda row: f"{row['run_id']} {row['label']}".rstrip(),
         "Boundary": lambda row: row["boundary"],
@@ -37,7 +40,8 @@ def side_by_side(rows: list[Row], targets: Targets) -> Grid:
     columns |= dict(waits[name] for name in targets)
     columns[NOTES] = lambda row: ", ".join(m for m in _marks(row) if m not in everywhere)
     title = f"Each run's cheapest load within {describe_targets(targets)}" if targets else ""
-    notes = [_note_of_all(everywhere), p99_note(rows) if "latency_p99_s" in targets else ""]
+    notes = [f"All rows: {', '.join(everywhere)}."] if everywhere else []
+    notes.append(p99_note(rows) if "latency_p99_s" in targets else "")
     return replace(grid(rows, columns, title, " ".join(filter(None, notes))), labelled=True)
 
 
@@ -49,7 +53,7 @@ def factors(gaps: list[Gap], title: str) -> Grid:
         "× remainder": lambda gap: bounded(gap.remainder, gap.remainder_bound),
         "The last two together": lambda gap: figure(gap.beyond_size),
     }
-    note = "The remainder is compute, KV cache, prefill, idle and host."
+    note = REMAINDER
     if any(gap.bound for gap in gaps):
         note += " Where a batch is unknown, the least that its speed implies gives the bounds."
     cells = [[name, *map(show, gaps)] for name, show in shows.items()]
@@ -62,7 +66,7 @@ def by_batch(sweeps: list[list[Row]]) -> Grid:
     scale, unit = energy_unit(row["j_per_token"] for rows in sweeps for row in rows)
     sized = {rows[0]["run_id"]: {r["batch"]: r for r in measured(rows, "batch")} for rows in sweeps}
     # What holds for a whole sweep is in the heading, and in the first table.
-    throughout = {run: _marks_of_all(list(rows.values())) for run, rows in sized.items()}
+    throughout = {run: _marks(*rows.values()) for run, rows in sized.items()}
 
     def cell(run: str, value: Callable[[Row], float], line: Row) -> str:
         return figure(value(sized[run][line["batch"]])) if line["batch"] in sized[run] else "-"
@@ -77,24 +81,15 @@ def by_batch(sweeps: list[list[Row]]) -> Grid:
         f"{run} {unit}": partial(cell, run, lambda r: scale * r["j_per_token"]) for run in sized
     }
     columns |= {f"{run} speed": partial(cell, run, _per_device) for run in sized}
-    items = " or ".join(dict.fromkeys(item(rows[0]["workload"]) for rows in sweeps))
     lines = [{"batch": batch} for batch in sorted(set().union(*sized.values()))]
-    runs = {mark: [run for run in sized if mark in throughout[run]] for mark in _MARKED}
+    runs = {mark: [run for run in sized if mark in throughout[run]] for mark in _NOTED}
     note = " ".join(f"{', '.join(held)}: {mark}." for mark, held in runs.items() if held)
-    title = f"Energy per {items}, and speed per device (1/s)"
+    title = f"Energy per {items(rows[0] for rows in sweeps)}, and speed per device (1/s)"
     return grid(lines, columns | {NOTES: marks}, title, note)
 
 
-def _marks(row: Row) -> list[str]:
-    return [flag for flag in _MARKED if flag in flags_of(row)]
-
-
-def _marks_of_all(rows: list[Row]) -> list[str]:
-    return [flag for flag in _MARKED if all(flag in flags_of(row) for row in rows)]
-
-
-def _note_of_all(marks: list[str]) -> str:
-    return f"All rows: {', '.join(marks)}." if marks else ""
+def _marks(*rows: Row) -> list[str]:
+    return [flag for flag in _NOTED if all(flag in flags_of(row) for row in rows)]
 
 
 def _per_device(row: Row) -> float:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from energy.findings.cost import Tariff, describe_tariff, with_costs
 from energy.findings.limits import has_few_requests
-from energy.flags import join_flags
+from energy.flags import FLAGS, in_order
 from energy.results.rows import Row, flags_of, known, measured, rows_of, unresolved
 from energy.words import capital, count, energy_unit, figure, item, percent
 
@@ -17,7 +17,7 @@ Columns = Mapping[str, Callable[[Row], str]]
 Lines = list[tuple[str, str]]  # each a label and its text
 
 NOTES = "Notes"
-_IN_EVERY_ROW = {"estimated", "predicted"}
+_IN_EVERY_ROW = {name for name, flag in FLAGS.items() if flag.noted_in == "tables"}
 _SERVER_COLUMNS = ("peak_batch", "ttft_ms", "latency_s", "latency_p99_s", "errors")
 
 
@@ -205,4 +205,4 @@ def _saving(row: Row, name: str) -> str:
 
 
 def _names(flags: set[str]) -> str:
-    return join_flags(flags).replace(";", ", ")
+    return ", ".join(in_order(flags))

@@ -2,29 +2,27 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from energy.backend import meter_traits
-from energy.findings.selection import some_of
+from energy.findings.caveats import flag_clause
 from energy.findings.setups import SETUP, differ, grouped, with_setups
-from energy.flags import flag_named, in_order
-from energy.power.sensor import BOUNDARIES, sensors_by_boundary
+from energy.flags import in_order
+from energy.power.sensor import sensors_by_boundary
+from energy.report.text import subject
+from energy.report.text.subject import TOOL, each
 from energy.results.rows import Row, flags_of, known, measured, rows_of
-from energy.results.sweeps import device_name
 from energy.sources.shipped import credit_for
 from energy.store.derive import counted
 from energy.store.folder import read_manifest, read_windows
 from energy.store.manifest import Manifest
 from energy.version import VERSION
-from energy.words import capital, count, figure, item, listed, time_span
-from energy.workloads import workload_of
+from energy.words import capital, count, figure, item, time_span
 
-TOOL = "energy-per-token"
-MOST_NAMED = 12
 _VERSION = re.compile(r"[vb]?\d+(\.\d+\S*)|b\d+\S*")
 _SETTINGS = {
     "threads": "a thread count of {}",
@@ -45,7 +43,7 @@ def methods_of(results: pd.DataFrame, folders: Mapping[str, Path]) -> Methods:
     rows = rows_of(with_setups(results), by_load=False)
     own = [row for row in rows if row["source"] == TOOL and "external" not in flags_of(row)]
     others = [row for row in rows if row["source"] != TOOL or "external" in flags_of(row)]
-    versions = _each(row["tool_version"] for row in own) or VERSION
+    versions = each(row["tool_version"] for row in own) or VERSION
     references = {
         TOOL: {
             "author": f"The {TOOL} contributors",
@@ -57,8 +55,8 @@ def methods_of(results: pd.DataFrame, folders: Mapping[str, Path]) -> Methods:
     if own:
         stored = [folders[run] for run in dict.fromkeys(r["run_id"] for r in own) if run in folders]
         manifests = {folder: read_manifest(folder) for folder in stored}
-        sentences += [f"We ran {_subject(own)}, with {TOOL} {versions} [{TOOL}]"]
-        sentences += [*_work(own), *_recorded(list(manifests.values()))]
+        sentences += [f"We ran {subject.setup_clause(own)}, with {TOOL} {versions} [{TOOL}]"]
+        sentences += [subject.work_clause(own), *_recorded(list(manifests.values()))]
         sentences += [*_power(own, list(manifests.values())), *_protocol(own, manifests)]
     by_credit = defaultdict(list)
     for row in others:
@@ -70,47 +68,6 @@ def methods_of(results: pd.DataFrame, folders: Mapping[str, Path]) -> Methods:
     sentences += [*_statistics(rows), _flags(rows)]
     paragraph = " ".join(f"{capital(text).removesuffix('.')}." for text in sentences if text)
     return Methods(paragraph, references)
-
-
-def _each(values: Iterable[str], last: str = "and") -> str:
-    names = list(dict.fromkeys(filter(None, values)))
-    return listed(names, last) if 0 < len(names) <= MOST_NAMED else some_of(names, MOST_NAMED)
-
-
-def _numbers(rows: list[Row], name: str) -> str:
-    values = sorted({row[name] for row in rows if row[name] > 0})
-    if len(values) > 2 and values[-1] - values[0] == len(values) - 1:
-        return f"{count(values[0])} to {count(values[-1])}"
-    if values[MOST_NAMED:]:
-        return f"between {count(values[0])} and {count(values[-1])}"
-    return _each(map(count, values))
-
-
-def _subject(rows: list[Row]) -> str:
-    engines = (
-        row["engine"] + (f" ({row['engine_options']})" if row["engine_options"] else "")
-        for row in rows
-    )
-    parts = {
-        "in": _each(row["precision"] for row in rows),
-        "on": _each(map(device_name, rows)),
-        "under": _each(engines),
-    }
-    model = _each(row["model"] for row in rows) or "a model that was not recorded"
-    return " ".join([model, *(f"{word} {text}" for word, text in parts.items() if text)])
-
-
-def _work(rows: list[Row]) -> list[str]:
-    kinds = [workload_of(row["workload"]) for row in rows]
-    work = _each(f"{kind.name} ({kind.meaning})" if kind.meaning else kind.name for kind in kinds)
-    sizes = {
-        "batch size {}": _numbers(rows, "batch"),
-        "{} requests/s": _numbers(rows, "rate_per_s"),
-        "prompts of {} tokens": _numbers(rows, "prompt_tokens"),
-        "{} generated tokens": _numbers(rows, "new_tokens"),
-    }
-    loads = "; ".join(form.format(text) for form, text in sizes.items() if text)
-    return [", with ".join(filter(None, [f"the workload was {work or 'not recorded'}", loads]))]
 
 
 def _recorded(manifests: list[Manifest]) -> list[str]:
@@ -132,9 +89,9 @@ def _recorded(manifests: list[Manifest]) -> list[str]:
                 settings[_SETTINGS[name]].append(str(value))
             elif name.endswith(("os", "driver", "version")) or _is_version(value):
                 versions["" if name == "os" else words].append(value)
-    software = _each(f"{name} {_each(found, 'or')}".strip() for name, found in versions.items())
-    set_up = _each(form.format(_each(found, "or")) for form, found in settings.items())
-    forms = {"the model revision was {}": _each(revisions), "the software was {}": software}
+    software = each(f"{name} {each(found, 'or')}".strip() for name, found in versions.items())
+    set_up = each(form.format(each(found, "or")) for form, found in settings.items())
+    forms = {"the model revision was {}": each(revisions), "the software was {}": software}
     return [form.format(text) for form, text in (forms | {"we used {}": set_up}).items() if text]
 
 
@@ -153,23 +110,18 @@ def _power(rows: list[Row], manifests: list[Manifest]) -> list[str]:
     priced = measured(rows, "j_per_token")
     for (meter, boundary), metered in grouped(priced, ("meter", "boundary")).items():
         used = [sensor for name, sensor in sensors if (sensor.meter, name) == (meter, boundary)]
-        note = _each(sensor.note for sensor in used)
-        source = f"{meter or 'a meter that was not recorded'}{f' ({note})' if note else ''}"
+        note = each(sensor.note for sensor in used)
+        source = subject.noted(str(meter or "a meter that was not recorded"), note)
         if "estimated" in flags_of(*metered):
             sentences.append(f"power was estimated and not measured, by the meter {source}")
             continue
-        every = _each((count(float(f"{1e3 * sensor.poll_s:.2g}")) for sensor in used), "or")
+        every = each((count(float(f"{1e3 * sensor.poll_s:.2g}")) for sensor in used), "or")
         text = f"power was read from {source}{f' every {every} ms' if every else ''}"
-        sentences += [f"{text}, {_boundary(metered)}", meter_traits(metered[0]["meter"]).caveat]
+        sentences.append(f"{text}, {subject.boundary_clause(metered)}")
+        sentences.append(meter_traits(metered[0]["meter"]).caveat)
     if len(priced) < len(rows):
         sentences.append("some loads have speed alone" if priced else "no power was measured")
     return sentences
-
-
-def _boundary(rows: list[Row]) -> str:
-    names = dict.fromkeys(row["boundary"] for row in rows)
-    named = (f"the {n} boundary ({BOUNDARIES[n]})" for n in names if n in BOUNDARIES)
-    return f"at {_each(named) or 'a boundary that is not stated'}"
 
 
 def _protocol(rows: list[Row], manifests: Mapping[Path, Manifest]) -> list[str]:
@@ -181,7 +133,7 @@ def _protocol(rows: list[Row], manifests: Mapping[Path, Manifest]) -> list[str]:
     )
     ends = dict.fromkeys(map(figure, [*seconds[:1], *seconds[-1:]]))
     length = f" of {' to '.join(ends)} s" if seconds else ""
-    rounds = _numbers(rows, "repeats").replace(" and ", " or ") or "its"
+    rounds = subject.numbers(rows, "repeats").replace(" and ", " or ") or "its"
     text = f"each load was measured in {rounds} round{'' if rounds == '1' else 's'}"
     if rounds != "1":
         text += ", taken up and down in turn to cancel drift"
@@ -193,7 +145,7 @@ def _protocol(rows: list[Row], manifests: Mapping[Path, Manifest]) -> list[str]:
 
 
 def _quoted(rows: list[Row], references: dict[str, dict[str, str]]) -> list[str]:
-    figures = f"the figures for {_subject(rows)}"
+    figures = f"the figures for {subject.setup_clause(rows)}"
     credit = credit_for(rows[0]["source"])
     if credit:
         key = re.sub(r"\W+", "-", credit["by"].lower())
@@ -207,18 +159,18 @@ def _quoted(rows: list[Row], references: dict[str, dict[str, str]]) -> list[str]
         origin = f"come from {rows[0]['source']}"
     else:
         origin = "come from a table that does not record how they were measured"
-    boundary = f"they are {_boundary(rows)}" if measured(rows, "j_per_token") else ""
-    return [f"{figures} {origin}", boundary, *_work(rows), credit.get("caveats", "")]
+    boundary = f"they are {subject.boundary_clause(rows)}" if measured(rows, "j_per_token") else ""
+    return [f"{figures} {origin}", boundary, subject.work_clause(rows), credit.get("caveats", "")]
 
 
 def _statistics(rows: list[Row]) -> list[str]:
     priced = measured(rows, "j_per_token")
-    items = _each((item(row["workload"]) for row in priced), "or")
+    items = each((item(row["workload"]) for row in priced), "or")
     sentences = []
     if any(row["source"] == TOOL for row in priced):
         sentences.append(f"energy per {items} is mean power over mean speed, idle power included")
     if any(known(row["j_per_token_hi"]) for row in priced):
-        errors = _each(meter_traits(row["meter"]).gain_error for row in priced)
+        errors = each(meter_traits(row["meter"]).gain_error for row in priced)
         text = "a run's intervals are Student's 95% intervals over its rounds, paired for savings"
         gain = f"; they leave out the sensor's gain error{f' ({errors})' if errors else ''}"
         sentences.append(text if all("estimated" in flags_of(r) for r in priced) else text + gain)
@@ -227,7 +179,7 @@ def _statistics(rows: list[Row]) -> list[str]:
     runs = [group[0] for group in grouped(rows, ["run_id"]).values()]
     setups = grouped(runs, [name for name in SETUP if differ(runs, name)])
     if len(setups) < len(runs):
-        sizes = _each(map(count, sorted(map(len, setups.values()))), "or")
+        sizes = each(map(count, sorted(map(len, setups.values()))), "or")
         sentences.append(
             f"there were {count(len(runs))} runs, {sizes} of each set-up; a mean of such "
             "replicates has Student's 95% interval between runs, and a ratio of means Welch's"
@@ -236,13 +188,6 @@ def _statistics(rows: list[Row]) -> list[str]:
 
 
 def _flags(rows: list[Row]) -> str:
-    runs = grouped(rows, ["run_id"]).values()
-    texts = []
-    for name in in_order(flags_of(*rows) - {"external", "simulated"}):
-        flagged = sum(name in flags_of(*run) for run in runs)
-        share = f" in {count(flagged)} of {count(len(runs))} runs" if len(runs) > 1 else ""
-        meaning = flag_named(name).meaning.removesuffix(".")
-        texts.append(f"{name}{share} ({meaning})")
-    if texts:
-        return f"quality flags: {'; '.join(texts)}"
+    if names := in_order(flags_of(*rows) - {"external", "simulated"}):
+        return f"quality flags: {'; '.join(flag_clause(name, rows) for name in names)}"
     return "no quality flag was raised" if any(row["source"] == TOOL for row in rows) else ""

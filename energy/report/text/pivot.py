@@ -1,17 +1,18 @@
 """Cells laid out in rows and columns, with footnotes. Each format only spells this out."""
 
 from dataclasses import dataclass
+from itertools import product
 from string import ascii_lowercase
 from typing import Any
 
+from energy.findings.caveats import UNLIKE_BOUNDARIES, flag_note
 from energy.findings.cells import Cell, ranked
 from energy.findings.selection import key_text
 from energy.findings.setups import Key, differ
-from energy.flags import join_flags
-from energy.report.text import captions
+from energy.flags import in_order
+from energy.report.text import captions, subject
 from energy.report.text.grids import interval_text
 from energy.results.rows import flags_of, known
-from energy.results.sweeps import coverage
 from energy.words import capital, figure, listed
 
 _ALONE = "One run, so any interval is over its rounds and leaves out how runs vary."
@@ -51,13 +52,9 @@ def pivot(found: Tabulated) -> Pivot:
     cells, keys = found.cells, [*found.rows, *found.columns]
     runs = [run for cell in cells for run in cell.runs]
     shown = captions.quantity(found.value, runs)
-    places = {(_key(cell, found.rows), _key(cell, found.columns)): cell for cell in cells}
+    places = {(level_of(cell, found.rows), level_of(cell, found.columns)): cell for cell in cells}
     lines = list(dict.fromkeys(line for line, _ in places))
-    ranks = [ranked([cell.keys[name] for cell in cells]) for name in found.columns]
-    columns = sorted(
-        {column for _, column in places},
-        key=lambda key: [rank[value] for rank, value in zip(ranks, key, strict=True)],
-    )
+    columns = levels(cells, found.columns)
     marks, notes = _footnotes(found, places)
     labels = [[Entry(key_text(value)) for value in line] for line in lines]
     for line, label in zip(lines, labels, strict=True):
@@ -67,23 +64,22 @@ def pivot(found: Tabulated) -> Pivot:
         for key in columns
     ]
     entries = [
-        [
-            _entry(found, places.get((line, key)), shown.scale, marks.get((line, key), ""))
-            for key in columns
-        ]
+        [_entry(found, places.get(at), shown, marks.get(at, "")) for at in product([line], columns)]
         for line in lines
     ]
     caption = str(shown)
     if found.baseline:
-        base = listed([captions.level_text(*pair) for pair in found.baseline.items()])
+        base = listed([subject.level_text(*pair) for pair in found.baseline.items()])
         caption += f" at {base}, and elsewhere the ratio to it"
-    about = captions.subject(runs, keys, captions.needs_a_meter(found.value))
+    about = subject.describe(runs, keys)
+    if captions.needs_a_meter(found.value) and not differ(runs, "boundary"):
+        about.append(subject.boundary_note(runs[0]))
     general = [captions.intervals_note(cells, "± and brackets are"), *_ratio_notes(found)]
     general += captions.remarks(cells, keys, found.value, found.left_out)
     return Pivot(
-        f"{caption}. {about}".strip(),
-        [capital(captions.quantity(name).name) for name in found.rows],
-        capital(captions.quantity(found.columns[0]).name) if len(found.columns) == 1 else "",
+        " ".join([f"{caption}.", *about]),
+        [capital(subject.column_label(name)) for name in found.rows],
+        capital(subject.column_label(found.columns[0])) if len(found.columns) == 1 else "",
         headers,
         labels,
         entries,
@@ -91,19 +87,28 @@ def pivot(found: Tabulated) -> Pivot:
     )
 
 
-def _key(cell: Cell, names: list[str]) -> Key:
+def level_of(cell: Cell, names: list[str]) -> Key:
     return tuple(cell.keys[name] for name in names)
 
 
+def levels(cells: list[Cell], names: list[str]) -> list[Key]:
+    """Numbers rise, and names keep the order in which they first came."""
+    ranks = [ranked([cell.keys[name] for cell in cells]) for name in names]
+    return sorted(
+        {level_of(cell, names) for cell in cells},
+        key=lambda key: [rank[value] for rank, value in zip(ranks, key, strict=True)],
+    )
+
+
 def _header(names: list[str], key: Key) -> str:
-    return key_text(*key) if len(names) == 1 else ", ".join(map(captions.level_text, names, key))
+    return key_text(*key) if len(names) == 1 else ", ".join(map(subject.level_text, names, key))
 
 
-def _entry(found: Tabulated, cell: Cell | None, scale: float, marks: str) -> Entry:
+def _entry(found: Tabulated, cell: Cell | None, shown: captions.Quantity, marks: str) -> Entry:
     if cell is None:
         return Entry()
     if not found.baseline or cell.is_baseline:
-        value, low, high = (scale * end for end in cell.estimate)
+        value, low, high = shown.scaled(cell.estimate)
         return Entry(figure(value), interval_text(value, low, high), marks)
     if not known(cell.ratio.value):
         return Entry("n/a")
@@ -138,8 +143,7 @@ def _footnotes(
     pooled = any(len(cell.runs) > 1 for cell in found.cells)
     for place, cell in places.items():
         texts = [_boundary_note(cell)] if unlike else []
-        flags = join_flags(flags_of(*cell.runs, *cell.baseline)).split(";")
-        texts += [captions.flag_meaning(name) for name in flags if name]
+        texts += map(flag_note, in_order(flags_of(*cell.runs, *cell.baseline)))
         texts += [_ALONE] if pooled and len(cell.runs) == 1 else []
         for text in texts:
             holds.setdefault(text, set()).add(place)
@@ -151,7 +155,7 @@ def _footnotes(
     marks: dict[Place, list[str]] = {}
     notes = [("", text) for text, held in holds.items() if len(held) == len(places)]
     if unlike:
-        notes.insert(0, ("", "Boundaries differ, so these figures do not compare directly."))
+        notes.insert(0, ("", UNLIKE_BOUNDARIES))
     partial = {text: held for text, held in holds.items() if len(held) < len(places)}
     for number, (text, held) in enumerate(partial.items()):
         mark = ascii_lowercase[number % 26] * (1 + number // 26)
@@ -169,5 +173,5 @@ def _footnotes(
 def _boundary_note(cell: Cell) -> str:
     own, base = cell.runs[0], (cell.baseline or cell.runs)[0]
     if own["boundary"] == base["boundary"]:
-        return f"Boundary {coverage(own)}."
-    return f"A ratio of unlike boundaries: {coverage(own)}, over {coverage(base)}."
+        return subject.boundary_note(own)
+    return f"A ratio of unlike boundaries: {subject.coverage(own)}, over {subject.coverage(base)}."

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from energy.errors import UsageError
 from energy.report.text.grids import Lines
+from energy.report.text.subject import summary_line
 from energy.results.roofs import Roofline, roofline_of
 from energy.results.rows import Row, first_known, measured
-from energy.results.sweeps import described
 from energy.specs.devices import choose_device
 from energy.specs.gguf import open_gguf
 from energy.specs.gguf_files import is_gguf
@@ -51,7 +51,7 @@ def roofline_from(given: RoofOptions, rows: list[Row]) -> tuple[Roofline, Lines]
                 "The roofline is for language models, and this run classifies images.",
                 "Put it beside a run of decoding with `energy compare`.",
             )
-        roofs, heading = roofline_of(row), [("Run", described(row))]
+        roofs, heading = roofline_of(row), [("Run", summary_line(row))]
     roofs = _with_model(roofs, given, bool(rows))
     if given.device:
         roofs, about = _with_device(roofs, given, given.device)

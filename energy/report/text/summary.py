@@ -12,25 +12,13 @@ from energy.findings.curve import describe_curve, fit_curve
 from energy.findings.limits import TITLES, Limit
 from energy.findings.steps import finding, split_savings
 from energy.power.sensor import sensors_by_boundary
-from energy.report.text.grids import (
-    Lines,
-    Summary,
-    cost_grid,
-    is_served,
-    main_grid,
-    request_grid,
-    steps_grid,
-    waiting_grid,
-)
+from energy.report.text import grids, subject
+from energy.report.text.grids import Lines, Summary
 from energy.report.text.roof_summary import roofs_reached
 from energy.results.quality import rounds_needed
 from energy.results.rows import Row, flags_of, known, measured, rows_of
 from energy.results.sweeps import (
-    coverage,
-    device_name,
     one_sweep,
-    title_of,
-    warnings_of,
     with_time_per_token,
 )
 from energy.settings import Settings
@@ -58,59 +46,39 @@ def summarise_run(
     sweep = one_sweep(results) if sweep is None else sweep
     rows = rows_of(sweep)
     priced = measured(rows, "j_per_token")
-    grids = [main_grid(rows)]
-    if is_served(rows) or (
-        "fast_enough" in limits
-        and measured(with_time_per_token(rows), "j_per_token", "ms_per_token")
-    ):
-        grids.append(waiting_grid(rows if is_served(rows) else with_time_per_token(rows)))
+    tables = [grids.main_grid(rows)]
+    timed = with_time_per_token(rows)
+    if grids.is_served(rows):
+        tables.append(grids.waiting_grid(rows))
+    elif "fast_enough" in limits and measured(timed, "j_per_token", "ms_per_token"):
+        tables.append(grids.waiting_grid(timed))
     if in_full and len(measured(priced, "batch")) > 1:
-        grids.append(steps_grid(rows, rows_of(split_savings(sweep))))
+        tables.append(grids.steps_grid(rows, rows_of(split_savings(sweep))))
 
     details = [(TITLES[name], limit.text) for name, limit in limits.items()]
     if manifest and manifest.limit:
         stop = f"At {Load.of(manifest.limit)}: {manifest.limit.get('detail')}."
         details.append(("Climb stopped", stop))
     if tariff and priced:
-        grids.append(cost_grid(sweep, tariff))
+        tables.append(grids.cost_grid(sweep, tariff))
     elif tariff:
         details.append(("Cost", "Needs j_per_token."))
     if measured(rows, "j_per_request"):
-        grids.append(request_grid(sweep, tariff))
+        tables.append(grids.request_grid(sweep, tariff))
     if in_full:
         details += roofs_reached(rows)
         if curve := fit_curve(rows):
             details.append(("Fitted curve", describe_curve(rows, curve)))
     details += [*_idle(rows), *_rounds(sweep, rows, manifest, folder), *_accuracy(rows)]
-    heading = heading_of(rows, manifest) + _other_sweeps(results, rows[0])
-    return Summary(title_of(rows[0]), heading, grids, finding(rows), details, flags_of(*rows))
+    heading = subject.heading(rows, _sensor_note(manifest, rows[0]["boundary"]))
+    heading += _other_sweeps(results, rows[0])
+    title = subject.title_of(rows[0])
+    return Summary(title, heading, tables, finding(rows), details, flags_of(*rows))
 
 
-def heading_of(rows: list[Row], manifest: Manifest | None = None) -> Lines:
-    row = (measured(rows) or rows)[0]
+def _sensor_note(manifest: Manifest | None, boundary: str) -> str:
     sensors = sensors_by_boundary(manifest.parts[-1].sensors) if manifest and manifest.parts else {}
-    note = sensors[row["boundary"]].note if row["boundary"] in sensors else ""
-    meter = "none: speed only" if row["meter"] == "none" else row["meter"]
-    lines = {
-        "Label": row["label"],
-        "Device": device_name(row),
-        "Model": _joined(row["model"], row["precision"], row["engine"]),
-        "Work": _joined(row["workload"], lengths_of(row)),
-        "Meter": _joined(f"{meter} ({note})" if note else meter, *warnings_of(rows), by="; "),
-        "Covers": coverage(row) if row["boundary"] or measured(rows, "j_per_token") else "",
-        "Source": "" if row["source"] == "energy-per-token" else row["source"],
-    }
-    return [(label, text) for label, text in lines.items() if text]
-
-
-def lengths_of(row: Row) -> str:
-    kinds = {"prompt_tokens": "prompt", "new_tokens": "new"}
-    lengths = [f"{count(row[name])} {kind}" for name, kind in kinds.items() if row[name] > 0]
-    return f"{' + '.join(lengths)} tokens" if lengths else ""
-
-
-def _joined(*parts: str, by: str = ", ") -> str:
-    return by.join(filter(None, parts))
+    return sensors[boundary].note if boundary in sensors else ""
 
 
 def _other_sweeps(results: pd.DataFrame, shown: Row) -> Lines:
@@ -180,5 +148,4 @@ def _accuracy(rows: list[Row]) -> Lines:
     if not size and row["boundary"] == "gpu" and "nvidia" in row["device"].lower():
         size = ", about 5% on NVIDIA boards,"
     text = f"The sensor's own gain error{size} is in no interval. It cancels in percent savings."
-    text = _joined(text, traits.caveat, by=" ")
-    return [("Sensor error", text)]
+    return [("Sensor error", f"{text} {traits.caveat}".rstrip())]

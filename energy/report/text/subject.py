@@ -1,0 +1,182 @@
+"""The words for what was measured, in headings, captions, legends and the methods."""
+
+from collections.abc import Iterable, Sequence
+
+from energy.findings.caveats import UNLIKE_BOUNDARIES
+from energy.findings.selection import key_text, some_of
+from energy.findings.setups import CHOSEN, differ
+from energy.flags import marks_of
+from energy.power.sensor import BOUNDARIES
+from energy.results.columns import LOADS, column_of
+from energy.results.rows import Row, flags_of, measured, row_of, stated
+from energy.words import capital, count, item, listed
+from energy.workloads import workload_of
+
+TOOL = "energy-per-token"
+MOST_NAMED = 12
+# Any other column of the set-up is named by its own label.
+_WORDED = {"label", "model", "device", "n_devices", "precision", "engine", "engine_options"}
+_WORDED |= {"workload", "prompt_tokens", "new_tokens", "boundary", "meter"}
+
+
+def describe(rows: list[Row], keys: Sequence[str]) -> list[str]:
+    """Sentences on what all the rows share, and no key shows. The boundary is left to its note."""
+    shared = [name for name in (*CHOSEN, *LOADS) if name not in keys and not differ(rows, name)]
+    row = row_of({name: rows[0][name] for name in shared})
+    rest = [level_text(n, row[n]) for n in shared if n not in _WORDED and stated(row[n])]
+    sentences = [joined(row["label"], summary_line(row)), row["engine_options"], lengths_of(row)]
+    sentences.append(capital(joined(*rest)))
+    return [f"{sentence}." for sentence in sentences if sentence]
+
+
+def caption(rows: list[Row]) -> list[str]:
+    """For a plot of one sweep, which travels without its report."""
+    seen = boundary_note(rows[0]) if measured(rows, "j_per_token") else "No power measured."
+    unnamed = [] if title_of(rows[0] | {"run_id": ""}) else [f"{rows[0]['run_id']}."]
+    return [" ".join([*unnamed, *describe(rows[:1], LOADS)]), seen]
+
+
+def heading(rows: list[Row], sensor_note: str = "") -> list[tuple[str, str]]:
+    row = (measured(rows) or rows)[0]
+    meter = "none: speed only" if row["meter"] == "none" else row["meter"]
+    lines = {
+        "Label": row["label"],
+        "Device": device_name(row),
+        "Model": joined(row["model"], row["precision"], row["engine"]),
+        "Work": joined(row["workload"], lengths_of(row)),
+        "Meter": joined(noted(meter, sensor_note), *marks(rows), by="; "),
+        "Covers": coverage(row) if row["boundary"] or measured(rows, "j_per_token") else "",
+        "Source": source_of(row),
+    }
+    return [(label, text) for label, text in lines.items() if text]
+
+
+def setup_clause(rows: list[Row]) -> str:
+    """Every set-up among the rows, as part of a sentence."""
+    parts = {
+        "in": each(row["precision"] for row in rows),
+        "on": each(map(device_name, rows)),
+        "under": each(noted(row["engine"], row["engine_options"]) for row in rows),
+    }
+    model = each(row["model"] for row in rows) or "a model that was not recorded"
+    return " ".join([model, *(f"{word} {text}" for word, text in parts.items() if text)])
+
+
+def work_clause(rows: list[Row]) -> str:
+    kinds = [workload_of(row["workload"]) for row in rows]
+    work = each(noted(kind.name, kind.meaning) for kind in kinds)
+    sizes = {
+        "batch size {}": numbers(rows, "batch"),
+        "{} requests/s": numbers(rows, "rate_per_s"),
+        "prompts of {} tokens": numbers(rows, "prompt_tokens"),
+        "{} generated tokens": numbers(rows, "new_tokens"),
+    }
+    loads = "; ".join(form.format(text) for form, text in sizes.items() if text)
+    return joined(f"the workload was {work or 'not recorded'}", loads, by=", with ")
+
+
+def boundary_clause(rows: list[Row]) -> str:
+    names = (row["boundary"] for row in rows)
+    named = (f"the {name} boundary ({BOUNDARIES[name]})" for name in names if name in BOUNDARIES)
+    return f"at {each(named) or 'a boundary that is not stated'}"
+
+
+def boundary_notes(rows: list[Row]) -> list[str]:
+    notes = list(dict.fromkeys(map(boundary_note, rows)))
+    return [UNLIKE_BOUNDARIES, *notes] if notes[1:] else notes
+
+
+def boundary_note(row: Row) -> str:
+    return f"Boundary {coverage(row)}."
+
+
+def coverage(row: Row) -> str:
+    """The boundary, with what it covers."""
+    name = row["boundary"]
+    return f"{name}: {BOUNDARIES[name]}" if name in BOUNDARIES else name or "not stated"
+
+
+def marks(rows: list[Row], with_boundary: bool = False) -> list[str]:
+    """What must go with these figures wherever they are shown."""
+    boundary = [rows[0]["boundary"] or "boundary not stated"] if with_boundary else []
+    return [*marks_of(flags_of(*rows)), *boundary]
+
+
+def title_of(row: Row) -> str:
+    return joined(row["model"], device_name(row), by=" on ") or row["run_id"]
+
+
+def summary_line(row: Row) -> str:
+    return joined(title_of(row), row["precision"], row["engine"], row["workload"])
+
+
+def run_name(row: Row) -> str:
+    return joined(*dict.fromkeys([row["label"], row["run_id"]]), by=": ")
+
+
+def marked_name(rows: list[Row]) -> str:
+    return noted(run_name(rows[0]), "; ".join(marks(rows, with_boundary=True)))
+
+
+def by_label(rows: list[Row]) -> list[Row]:
+    """Each run's row under its label, where that is no other's too."""
+    labels = [row["label"] for row in rows]
+    return [
+        row | {"run_id": row["label"]} if row["label"] and labels.count(row["label"]) == 1 else row
+        for row in rows
+    ]
+
+
+def device_name(row: Row) -> str:
+    many = f"{count(row['n_devices'])} × " if row["n_devices"] > 1 else ""
+    return many + row["device"] if row["device"] else ""
+
+
+def source_of(row: Row) -> str:
+    return "" if row["source"] == TOOL else row["source"]
+
+
+def lengths_of(row: Row) -> str:
+    kinds = {"prompt_tokens": "prompt", "new_tokens": "new"}
+    lengths = [f"{count(row[name])} {kind}" for name, kind in kinds.items() if row[name] > 0]
+    return f"{' + '.join(lengths)} tokens" if lengths else ""
+
+
+def items(rows: Iterable[Row]) -> str:
+    return " or ".join(dict.fromkeys(item(row["workload"]) for row in rows)) or "token"
+
+
+def column_label(name: str, rows: Iterable[Row] = ()) -> str:
+    return column_of(name).label.format(item=items(rows)) or name.replace("_", " ")
+
+
+def level_text(name: str, value: object) -> str:
+    """A key's value where no header says what it is: `batch 8`, but `bf16`."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return f"{column_label(name)} not stated"
+    label = "{} W limit" if name == "power_limit_w" else column_of(name).value_label
+    return label.format(key_text(value)) or f"{column_label(name)} {key_text(value)}"
+
+
+def numbers(rows: list[Row], name: str) -> str:
+    values = sorted({row[name] for row in rows if row[name] > 0})
+    if len(values) > 2 and values[-1] - values[0] == len(values) - 1:
+        return f"{count(values[0])} to {count(values[-1])}"
+    if values[MOST_NAMED:]:
+        return f"between {count(values[0])} and {count(values[-1])}"
+    return each(map(count, values))
+
+
+def each(values: Iterable[str], last: str = "and") -> str:
+    names = list(dict.fromkeys(filter(None, values)))
+    return listed(names, last) if 0 < len(names) <= MOST_NAMED else some_of(names, MOST_NAMED)
+
+
+def noted(text: str, note: str) -> str:
+    return f"{text} ({note})" if note else text
+
+
+def joined(*parts: str, by: str = ", ") -> str:
+    return by.join(filter(None, parts))
