@@ -161,7 +161,7 @@ def _unpacked(path: Path) -> Iterator[bytes]:
             yield from _zipped(path)
         else:  # fsspec.open would take some names for addresses
             local = fsspec.filesystem("file")
-            with fsspec.core.OpenFile(local, str(path), compression="infer") as file:
+            with fsspec.core.OpenFile(local, str(path.absolute()), compression="infer") as file:
                 yield from _pieces(file)
     except (EnergyError, PermissionError):
         raise

@@ -61,6 +61,25 @@ def test_logs_and_sweeps_in_any_form(integrate, name):
     assert set(table["run_id"]) == {name.partition(".")[0]}
 
 
+@pytest.mark.parametrize("name", ["run [1].csv.gz", "RUN.CSV.GZ"])
+def test_a_compressed_files_name_is_taken_as_it_is(integrate, name):
+    Path(name).write_bytes(gzip.compress(LOG.to_csv(index=False).encode()))
+    assert integrate(Path(name))["joules"] == approx(416.5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("end", ["", "\x1a", "\0" * 40])
+def test_a_micro_sign_survives_each_encoding_and_padding(integrate, encoding, end):
+    log = "time_s,Power (µW)\n" + "".join(f"{t},{t + 1}000000\n" for t in range(5)) + end
+    assert integrate(log.encode(encoding))["joules"] == approx(12)
+
+
+def test_text_may_leave_ascii_far_down(integrate):
+    rows = "".join(f"{t},{2 + t % 2} W\n" for t in range(30_000)) + "30000,2000000 µW\n"
+    result = integrate("time_s,power\n" + rows)
+    assert (result["joules"], result["flags"]) == (approx(75_000), [])
+
+
 def test_standard_input(integrate, monkeypatch):
     def feed(table):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(table.to_csv().encode())))
@@ -89,6 +108,14 @@ def test_a_damaged_archive_is_refused(refusal, end):
     WRITERS[path.name](LOG, path)
     path.write_bytes(path.read_bytes()[:-30])
     assert "Cannot unpack" in refusal(path)
+
+
+def test_a_zip_from_a_mac_holds_one_file(integrate):
+    with zipfile.ZipFile("one.zip", "w") as archive:
+        archive.writestr("logs/", "")
+        archive.writestr("__MACOSX/logs/._a.csv", "x")
+        archive.writestr("logs/a.csv", LOG.to_csv(index=False))
+    assert integrate(Path("one.zip"))["joules"] == approx(416.5)
 
 
 def test_an_archive_of_several_files_is_refused(refusal):

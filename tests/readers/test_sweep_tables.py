@@ -1,6 +1,8 @@
 """Sweeps typed into a spreadsheet, llama-batched-bench's output, and our own tables."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -49,6 +51,16 @@ def test_headers_are_understood_with_their_units(text):
     results = load(text)
     assert list(results["j_per_token"]) == approx([0.5, 0.2])
     assert results["saving_pct"][1] == approx(60) and set(results["run_id"]) == {"mine"}
+
+
+def test_a_plain_table_loads_no_library_that_it_does_not_need():
+    Path("mine.csv").write_text("batch,tok/s,Power (W)\n1,200,100\n")
+    code = (
+        "import sys, pathlib; from energy.readers.sweeps.read import read_table; "
+        "read_table(pathlib.Path('mine.csv')); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"clevercsv", "fsspec", "openpyxl", "scipy", "energy.readers.logs"}.isdisjoint(loaded)
 
 
 def test_a_header_may_name_the_boundary():

@@ -58,6 +58,16 @@ def test_many_stamps_of_few_minutes(integrate, spell):
     assert integrate(log)["joules"] == approx(150 * 100)
 
 
+def test_a_stamp_without_the_zone_of_the_others_is_refused(refusal):
+    log = ramp(in_berlin("%Y-%m-%dT%H:%M:%S%z")).replace("+0200;120", ";120")
+    assert "line 4: its time lacks a zone" in refusal(log)
+
+
+def test_a_second_that_no_minute_has_is_no_time(integrate):
+    result = integrate(ramp("%Y-%m-%d %H:%M:%S").replace(":59:50", ":59:75"))
+    assert (result["joules"], result["flags"]) == (approx(7800), ["dropped_readings"])
+
+
 def test_times_of_day_run_on_past_midnight(integrate, refusal):
     log = ramp("%H:%M:%S")
     assert integrate(log)["joules"] == approx(7800)

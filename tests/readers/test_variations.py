@@ -75,9 +75,9 @@ def test_a_mark_that_may_be_decimal_or_thousands_is_asked_for(integrate, refusal
     assert integrate(log + "2;0,250\n")["joules"] == approx(2.5)
 
 
-@pytest.mark.parametrize("rows", [1, 2, 3])
-def test_block_edges_change_nothing(integrate, monkeypatch, rows):
-    monkeypatch.setattr("energy.readers.logs.rows.BLOCK_ROWS", rows)
+@pytest.mark.parametrize("cells", [0, 3, 6])
+def test_block_edges_change_nothing(integrate, monkeypatch, cells):
+    monkeypatch.setattr("energy.readers.logs.rows.BLOCK_CELLS", cells)
     noted = LOG.replace("\n", ",\n").replace("(W),", "(W),note").replace("995.25,", '-1,"a\nb"')
     result = integrate(noted.replace("1005.25", "oops").replace("\n", "\r\n"))
     assert result["joules"] == approx(4001) and "2, first in line 3" in result["notes"][0]

@@ -77,9 +77,8 @@ def trace_of(
     name, unit = table.names[column], table.readings[column]
     time_s, seconds, energy = device.time_s, device.seconds, unit and unit.base == "J"
     good = (values >= 0) & (values <= (np.inf if energy else MOST_WATTS))
-    if (
-        table.form.gpus and 2 * (values > SPIKE_W).sum() < good.sum()
-    ):  # if most are, the unit is wrong
+    # If most readings are spikes, the unit is wrong.
+    if table.form.gpus and 2 * (values > SPIKE_W).sum() < good.sum():
         good &= values <= SPIKE_W
     impossible, kept = ~good & ~np.isnan(values), slice(None) if good.all() else good
     if energy and seconds is None:

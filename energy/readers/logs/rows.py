@@ -28,7 +28,7 @@ from energy.readers.logs.timestamps import column_spelling, read_stamps
 from energy.readers.sheet import Cells, Row, Sheet, holds_data, is_blank
 from energy.readers.units import seconds_in, size_in
 
-BLOCK_ROWS = 4000  # few enough for the cells to stay in the processor's cache
+BLOCK_CELLS = 20_000  # few enough to stay in the processor's cache
 FOOTER_ROWS = 5  # this many lines with figures may end a table without being readings
 
 
@@ -83,19 +83,18 @@ def read_rows(table: LogTable) -> Rows:
     total = 0
     may_lack_digits = sheet.may_be_cut and sheet.width - 1 in used
     rows = _without_cut_row(sheet, notes) if may_lack_digits else iter(sheet.rows())
-    while (block := _Block(sheet, islice(rows, BLOCK_ROWS))).lines or block.misshapen:
+    block_rows = 1 + BLOCK_CELLS // sheet.width
+    while (block := _Block(sheet, islice(rows, block_rows))).lines or block.misshapen:
         time, values = read_time(block), [read(block) for read in readers.values()]
         good = ~np.isnan(time["day-first"]) if time.dtype.names else np.isfinite(time)
-        # Without times, a row that lacks its reading still stands for a period, unless it is text.
-        for i in np.flatnonzero(np.isinf(values[0])).tolist() if not table.time else ():
-            good[i] = any(map(is_datum, block.row(i)))
-        untimed = [(block.lines[i], block.row(i)) for i in np.flatnonzero(~good).tolist()]
-        lost |= {
-            n: holds_data(row) for n, row in block.misshapen + untimed if _is_lost(sheet, n, row)
-        }
-        for part, array in zip(
-            parts, (np.array(block.lines, np.int32), time, *values), strict=True
-        ):
+        if not table.time:  # a row without its reading still stands for a period, unless it is text
+            for i in np.flatnonzero(np.isinf(values[0])).tolist():
+                good[i] = any(map(is_datum, block.row(i)))
+        untimed = np.flatnonzero(~good).tolist()
+        odd = block.misshapen + [(block.lines[i], block.row(i)) for i in untimed]
+        lost |= {line: holds_data(row) for line, row in odd if _is_lost(sheet, line, row)}
+        arrays = np.array(block.lines, np.int32), time, *values
+        for part, array in zip(parts, arrays, strict=True):
             part.append(array.compress(good))
         for i, column in labels.items():
             column.add(block.column(i), good)

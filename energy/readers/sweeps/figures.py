@@ -152,9 +152,8 @@ def _values(
         where = f"{sheet.at(lines[cells.index(cell)])}: {sheet.names[index]}"
         return EnergyError(f"{where} is {cell.strip()[:40]!r}, {problem}.", remedy)
 
-    for cell in cells if found.scale is None else ():
-        if unit_of(cell) == "":
-            raise refuse(cell, "with no unit", "Call the column `J/token` or `mJ/token`.")
+    if found.scale is None and (bare := [cell for cell in cells if unit_of(cell) == ""]):
+        raise refuse(bare[0], "with no unit", "Call the column `J/token` or `mJ/token`.")
     try:
         values = Numbers(sheet.mark(index), found.size, found.scale or 1.0).read(cells)
     except AmbiguousNumber as error:
@@ -165,8 +164,9 @@ def _values(
         ) from None
     # In capitals an M is read as milli, unless that gives a figure which no machine has.
     low, high = _POSSIBLE.get(found.column, (0, math.inf))
-    for cell, value in zip(cells, values, strict=True) if found.capitals else ():
-        if re.search("M[WJ]", sheet.names[index] + cell) and (0 < value < low or value > high):
+    for cell, value in zip(cells, values, strict=True):
+        impossible = 0 < value < low or value > high
+        if found.capitals and impossible and re.search("M[WJ]", sheet.names[index] + cell):
             raise refuse(cell, "where M may be milli or mega", "Write the unit in mixed case.")
     return list(values.tolist())
 

@@ -38,12 +38,12 @@ def name_runs(table: pd.DataFrame, stem: str, ours: bool) -> pd.DataFrame:
     named = "run_id" in table and table["run_id"].notna().any() and (ours or not _counts(table))
     table = table.assign(run_id=table["run_id"].ffill().fillna(stem) if named else stem)
     known = [column for column in (*_SETUP, *_SIZES, *_LENGTHS) if column in table]
-    for column in [] if named else known:
-        # A merged cell is saved in its first row only.
-        table[column] = table[column].ffill()
-        if column in _LENGTHS and "batch" in table:
-            table[column] = _for_one_sequence(table[column], table["batch"])
-        _split(table, column, everywhere=column not in _SIZES)
+    if not named:
+        for column in known:
+            table[column] = table[column].ffill()  # a merged cell is saved in its first row only
+            if column in _LENGTHS and "batch" in table:
+                table[column] = _for_one_sequence(table[column], table["batch"])
+            _split(table, column, everywhere=column not in _SIZES)
     if not ours:
         _split_by_the_rest(table, known)
     if "round" in table and (
@@ -61,8 +61,8 @@ def _split_by_the_rest(table: pd.DataFrame, known: list[str]) -> None:
         differs = _LIMIT.search(" ".join(words(column))) or _differs(table, column)
         if differs and (column in known or _is_setup(table, column)):
             _split(table, column)
-    for column in [] if _titles_are_rounds(table) else (TITLE, SECTION):
-        if _differs(table, column):
+    for column in (TITLE, SECTION):
+        if not _titles_are_rounds(table) and _differs(table, column):
             _split(table, column)
 
 
