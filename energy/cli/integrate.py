@@ -20,7 +20,13 @@ from energy.cli.printing import emit, out, print_flags, print_lines, say, table_
 from energy.errors import UsageError
 from energy.flags import join_flags
 from energy.power.sensor import BOUNDARIES
-from energy.readers.logs.integrate import Energy, Window, check_spelling, find_window, integrate_log
+from energy.readers.logs.integrate import (
+    LogEnergy,
+    LogWindow,
+    check_spelling,
+    find_window,
+    integrate_log,
+)
 from energy.readers.logs.log import PowerLog
 from energy.readers.logs.read import read_log
 from energy.results.formats import to_csv, to_json
@@ -73,7 +79,7 @@ def integrate(
 
 
 def _emit(
-    log: PowerLog, window: Window, energy: Energy, tokens: int | None, output: Format
+    log: PowerLog, window: LogWindow, energy: LogEnergy, tokens: int | None, output: Format
 ) -> None:
     record = {
         "joules": energy.joules,
@@ -105,7 +111,7 @@ def _emit(
     emit(to_json(record | details))
 
 
-def _plot(log: PowerLog, window: Window, energy: Energy, name: str, path: Path) -> None:
+def _plot(log: PowerLog, window: LogWindow, energy: LogEnergy, name: str, path: Path) -> None:
     from energy.report.plots.style import save_plot  # only a plot waits for matplotlib
     from energy.report.plots.trace import Stretch, plot_trace
 
@@ -118,7 +124,7 @@ def _plot(log: PowerLog, window: Window, energy: Energy, name: str, path: Path) 
     say(f"Wrote {path}")
 
 
-def _print(log: PowerLog, window: Window, energy: Energy, tokens: int | None) -> None:
+def _print(log: PowerLog, window: LogWindow, energy: LogEnergy, tokens: int | None) -> None:
     out.print(plain(log.columns_used))
     if log.clock.kind != "elapsed":
         out.print(f"From {log.clock.spell(window.start_s)} to {log.clock.spell(window.end_s)}.")
@@ -138,7 +144,7 @@ def _print(log: PowerLog, window: Window, energy: Energy, tokens: int | None) ->
     print_flags(energy.flags)
 
 
-def _total(energy: Energy) -> str:
+def _total(energy: LogEnergy) -> str:
     return (
         f"{figure(energy.joules)} J in {figure(energy.seconds)} s, at {figure(energy.power_w)} W."
     )

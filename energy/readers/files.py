@@ -34,7 +34,7 @@ _CONTROLS = re.compile(rb"(?<=[\t-~]{3})\0+|\0{8,}|[\x1a\x1b]")
 
 
 @dataclass(frozen=True)
-class Limit:
+class SizeLimit:
     kind: str  # of file, as in "the limit for a log"
     most_bytes: int
     remedy: str
@@ -85,7 +85,7 @@ class File:
 
 
 @contextmanager
-def open_file(path: Path, limit: Limit) -> Iterator[File]:
+def open_file(path: Path, limit: SizeLimit) -> Iterator[File]:
     """The text in a file. What is packed or comes through a pipe is first copied out."""
     name = "Standard input" if path == STANDARD_INPUT else str(path)
     packed = path.suffix.lower() in _COMPRESSED + _WORKBOOKS
@@ -99,7 +99,7 @@ def open_file(path: Path, limit: Limit) -> Iterator[File]:
         if packed:
             most = max(FREE_UNPACKED_BYTES, MOST_EXPANSION * path.stat().st_size)
             if (most := min(most, MOST_UNPACKED_BYTES)) < limit.most_bytes:
-                limit = Limit("a compressed file of its size", most, "Unpack it first.")
+                limit = SizeLimit("a compressed file of its size", most, "Unpack it first.")
         with TemporaryDirectory() as folder:
             with (copy := Path(folder, "text")).open("wb") as target:
                 for piece in _unpacked(path) if packed else _piped(path):
@@ -186,7 +186,7 @@ def _workbook(path: Path) -> Iterator[bytes]:
 
     with zipfile.ZipFile(path) as archive:
         size = sum(part.file_size for part in archive.infolist())
-    Limit("a workbook", MOST_WORKBOOK_BYTES, "Save the table as CSV.").check(str(path), size)
+    SizeLimit("a workbook", MOST_WORKBOOK_BYTES, "Save the table as CSV.").check(str(path), size)
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
         sheets = load_workbook(file, read_only=True, data_only=True).worksheets
         for sheet in sheets:

@@ -36,7 +36,7 @@ class Sheet:
     separator: str = ","
     above: tuple[str, ...] = ()  # the lines above the header
     may_be_cut: bool = False  # its last line has no end
-    counts: str = "line"  # what the rows' numbers count
+    numbered_by: str = "line"  # or by record
     _columns: dict[int, Cells] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -58,7 +58,7 @@ class Sheet:
         return names_of(self.headings)
 
     def at(self, line: int) -> str:
-        return f"{self.name}, {self.counts} {line}"
+        return f"{self.name}, {self.numbered_by} {line}"
 
     def cells(self, index: int) -> Cells:
         """A column's first cells, less the missing ones."""
@@ -125,7 +125,7 @@ def find_sheet(file: File, score: Score) -> Sheet | None:
     lines = list(islice(io.StringIO(file.head.replace("\0", ""), newline=""), HEAD_LINES))
     if file.size > HEAD_BYTES and len(lines) < HEAD_LINES:
         lines.pop()  # cut off where the head ends
-    loose = {n: cells for n, line in enumerate(lines) if not is_blank(cells := _loosely(line))}
+    loose = {n: cells for n, line in enumerate(lines) if not is_blank(cells := _rough_cells(line))}
     data = {n for n, cells in loose.items() if holds_data(cells)}
     best, best_rank = None, (-1, 0, 0)
     text: list[int] = []
@@ -150,7 +150,7 @@ def find_sheet(file: File, score: Score) -> Sheet | None:
     return best
 
 
-def _loosely(line: str) -> Cells:
+def _rough_cells(line: str) -> Cells:
     """A line's cells under any separator, which is enough to tell data from text."""
     cells = re.split(f"[{_SEPARATORS}]", line.replace('"', ""))
     return (cells if len(cells) > 1 else line.split())[:60]

@@ -66,43 +66,43 @@ def size_in(base: str, text: str, capitals: bool = False) -> float | None:
 
 def seconds_in(name: str) -> float | None:
     """The size of the unit of time that a header states."""
-    return next(filter(None, (_size(word, "s") for word in reversed(_glued(words(name))))), None)
+    return next(filter(None, (_size(word, "s") for word in reversed(_prefixed(words(name))))), None)
 
 
 @lru_cache(maxsize=4096)
 def without_units(name: str) -> str:
     """A header's words, less its units of power and energy."""
-    spoken = _glued(words(name))
+    spoken = _prefixed(words(name))
     return " ".join(
         word
         for i, word in enumerate(spoken)
-        if not _electric(word) and not (i and _size(spoken[i - 1], "W") and _lasts(word))
+        if not _is_w_or_j(word) and not (i and _size(spoken[i - 1], "W") and _is_s_or_h(word))
     )
 
 
 def _last_unit(spoken: tuple[str, ...]) -> tuple[Literal["W", "J", "other"], float] | None:
-    glued = _glued(spoken)
-    at = max((i for i, word in enumerate(glued) if _electric(word)), default=None)
+    glued = _prefixed(spoken)
+    at = max((i for i, word in enumerate(glued) if _is_w_or_j(word)), default=None)
     if at is None:
         return None
     text, after, last = [*glued[at:], "", ""][:3]
     watts, joules = _size(text, "W"), _size(text, "J")
-    if watts and _lasts(after):
+    if watts and _is_s_or_h(after):
         return "J", watts * _SIZES[after, "s"]
     if after == "per" and (seconds := _size(last, "s")):
         return ("W", joules / seconds) if joules else ("other", 1.0)
     return ("W", watts) if watts else ("J", _SIZES[text, "J"])
 
 
-def _glued(spoken: tuple[str, ...]) -> list[str]:
+def _prefixed(spoken: tuple[str, ...]) -> list[str]:
     return re.sub(r"\b(nano|micro|milli|kilo|mega|giga) ", r"\1", " ".join(spoken)).split()
 
 
-def _electric(word: str) -> bool:
+def _is_w_or_j(word: str) -> bool:
     return bool(_size(word, "W") or _size(word, "J"))
 
 
-def _lasts(word: str) -> bool:
+def _is_s_or_h(word: str) -> bool:
     return _size(word, "s") in (1, 3600)  # after watts, `min` is the minimum
 
 

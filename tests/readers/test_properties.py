@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import energy
-from energy.readers.logs.integrate import Window, find_window, integrate_log
+from energy.readers.logs.integrate import LogWindow, find_window, integrate_log
 from energy.readers.logs.options import LogOptions
 from energy.readers.logs.read import read_log
 
@@ -93,7 +93,7 @@ def test_energy_adds_up_over_adjacent_windows(readings, shares):
 
     def joules(start_s, end_s):
         try:
-            return integrate_log(log, Window(start_s, end_s)).joules
+            return integrate_log(log, LogWindow(start_s, end_s)).joules
         except energy.EnergyError as error:
             assert "lies in a gap" in error.cause
             return 0.0

@@ -12,11 +12,11 @@ from typing import Any
 
 from energy.backend import Facts
 from energy.errors import EnergyError
-from energy.readers.files import Limit, open_file
+from energy.readers.files import SizeLimit, open_file
 
 from .dialect import Prompt
 
-LIMIT = Limit("prompts", 100_000_000, "Take a sample: a sweep sends only some thousands.")
+LIMIT = SizeLimit("prompts", 100_000_000, "Take a sample: a sweep sends only some thousands.")
 _FORMS = (
     'Write each line as {"prompt": "TEXT"} or {"messages": [{"role": "user", "content": "TEXT"}]}.'
 )

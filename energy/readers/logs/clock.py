@@ -62,7 +62,7 @@ class Clock:
 
 
 @dataclass(frozen=True)
-class Axis:
+class TimeAxis:
     """Each row's time. If the clock is dated and naive, these still lack their zone's offset."""
 
     time_s: Floats
@@ -99,7 +99,7 @@ class Axis:
                 )
 
 
-def axis_of_numbers(values: Floats, name: str, has_unit: bool, options: LogOptions) -> Axis:
+def axis_of_numbers(values: Floats, name: str, has_unit: bool, options: LogOptions) -> TimeAxis:
     """Unix times, spreadsheet dates, or time since some start."""
     dated, first = Clock("dated", zone_of(options.zone)), float(values[0])
     scale = 1.0 if has_unit else seconds_in(options.time_unit or name)
@@ -107,7 +107,7 @@ def axis_of_numbers(values: Floats, name: str, has_unit: bool, options: LogOptio
         scale = unix_scale(first) or scale  # whatever the header says, only one unit fits
     serial = _SERIAL_DAYS[0] < first < _SERIAL_DAYS[1]
     if serial and (scale == DAY_S or (not scale and "date" in "".join(words(name)))):
-        return Axis(((values - _SERIAL_1970) * DAY_S).round(3), replace(dated, naive=True))
+        return TimeAxis(((values - _SERIAL_1970) * DAY_S).round(3), replace(dated, naive=True))
     note = ""
     if not scale:
         step = usual_step_s(np.sort(values[:1000]))
@@ -125,10 +125,10 @@ def axis_of_numbers(values: Floats, name: str, has_unit: bool, options: LogOptio
         raise RowError(
             int(np.argmax(wild)), "its time is out of range.", "Correct it, or give --time-unit."
         )
-    return Axis(time_s, dated if unix[0] else Clock("elapsed"), note)
+    return TimeAxis(time_s, dated if unix[0] else Clock("elapsed"), note)
 
 
-def axis_of_stamps(stamps: Stamps, example: str, options: LogOptions) -> Axis:
+def axis_of_stamps(stamps: Stamps, example: str, options: LogOptions) -> TimeAxis:
     zone, offset_s = zone_of(options.zone), stamps["offset_s"]
     _check_alike(~stamps["dated"], "a date")
     if not stamps["dated"][0]:
@@ -137,15 +137,15 @@ def axis_of_stamps(stamps: Stamps, example: str, options: LogOptions) -> Axis:
     wall_s = dated_s(stamps, example, options.dates)
     if wall_s is None:
         day = example.split()[0].rstrip(",")
-        return Axis(
+        return TimeAxis(
             stamps["day-first"] % DAY_S,
             Clock("daily", zone, naive=True, unsure_date=day),
             f"{day} may have the day or the month first (--dates), which changes no figure here.",
         )
     if np.isnan(offset_s[0]):
-        return Axis(wall_s, Clock("dated", zone, naive=True))
+        return TimeAxis(wall_s, Clock("dated", zone, naive=True))
     own = timezone(timedelta(seconds=float(offset_s[0])))
-    return Axis(wall_s - offset_s, Clock("dated", zone or own))
+    return TimeAxis(wall_s - offset_s, Clock("dated", zone or own))
 
 
 def dated_s(stamps: Stamps, example: str, order: str | None) -> Floats | None:
@@ -202,13 +202,13 @@ def usual_step_s(time_s: Floats) -> float:
     return float(np.quantile(steps, 0.5, method="lower")) if len(steps) else 0.0
 
 
-def _undated(clock_s: Floats, example: str, options: LogOptions) -> Axis:
+def _undated(clock_s: Floats, example: str, options: LogOptions) -> TimeAxis:
     has = spelling_of(example)
     if not has.seconds:
         if has.fraction:
-            return Axis(np.unwrap(clock_s, period=3600), Clock("elapsed"))
+            return TimeAxis(np.unwrap(clock_s, period=3600), Clock("elapsed"))
         if options.time_unit == "s":
-            return Axis(np.unwrap(clock_s / 60, period=3600), Clock("elapsed"))
+            return TimeAxis(np.unwrap(clock_s / 60, period=3600), Clock("elapsed"))
         if options.time_unit != "min":
             raise RowError(
                 0,
@@ -216,8 +216,10 @@ def _undated(clock_s: Floats, example: str, options: LogOptions) -> Axis:
                 "Give the unit of its last part: --time-unit min or --time-unit s.",
             )
     if clock_s.max() > DAY_S:
-        return Axis(clock_s.copy(), Clock("elapsed"))
-    return Axis(np.unwrap(clock_s, period=DAY_S), Clock("daily", zone_of(options.zone), naive=True))
+        return TimeAxis(clock_s.copy(), Clock("elapsed"))
+    return TimeAxis(
+        np.unwrap(clock_s, period=DAY_S), Clock("daily", zone_of(options.zone), naive=True)
+    )
 
 
 def _check_alike(lacks: NDArray[np.bool_], what: str) -> None:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from energy.power.trace import Floats, Trace
 from energy.readers.cells import words
-from energy.readers.logs.clock import Axis, Indices, RowError, usual_step_s
+from energy.readers.logs.clock import Indices, RowError, TimeAxis, usual_step_s
 from energy.readers.logs.columns import LogTable
 from energy.readers.logs.rows import Rows
-from energy.readers.logs.series import Series
+from energy.readers.logs.series import LogSeries
 from energy.readers.logs.timestamps import spelling_of
 
 SPIKE_W = 5000.0  # drivers sometimes report many kilowatts for one board
@@ -22,7 +22,7 @@ _SAY_HOW_MANY = "Give --devices {} to add them up, or --devices 1 if they are al
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceRows:
     name: str
     series: str  # to which it belongs
     rows: Indices
@@ -30,7 +30,7 @@ class Device:
     seconds: Floats | None = None  # for which each row stands, up to its time
 
 
-def devices_of(table: LogTable, rows: Rows, axis: Axis, series: Series) -> list[Device]:
+def devices_of(table: LogTable, rows: Rows, axis: TimeAxis, series: LogSeries) -> list[DeviceRows]:
     form, options = table.form, table.options
     # If --devices is the number that a column shows, it only says to add them up.
     count = 1 if options.devices == len(series.rows) else options.devices
@@ -54,7 +54,7 @@ def devices_of(table: LogTable, rows: Rows, axis: Axis, series: Series) -> list[
                 first_s = usual_step_s(time_s) or period_s
                 seconds = np.diff(time_s, prepend=time_s[0] - first_s)
             label = f"{name} {place}".strip() if len(parts) > 1 else name
-            devices.append(Device(label, name, part, time_s, seconds))
+            devices.append(DeviceRows(label, name, part, time_s, seconds))
     return devices
 
 
@@ -71,7 +71,7 @@ def check_one_gpu(watts: Floats) -> None:
 
 
 def trace_of(
-    table: LogTable, column: int, device: Device, values: Floats
+    table: LogTable, column: int, device: DeviceRows, values: Floats
 ) -> tuple[Trace | None, NDArray[np.bool_]]:
     """Power is taken as it is, and a counter is differenced. Also marks the impossible values."""
     name, unit = table.names[column], table.readings[column]

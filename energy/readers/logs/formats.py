@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from energy.readers.files import File, Limit
+from energy.readers.files import File, SizeLimit
 from energy.readers.logs.log import PowerLog
 from energy.readers.logs.options import LogOptions
 from energy.readers.sheet import Sheet
@@ -28,7 +28,7 @@ class LogFormat:
     signature: Callable[[str], object] | None = None
     readings: Callable[[Iterable[str]], Readings] | None = None
     read: Callable[[File, LogOptions], PowerLog] | None = None
-    limit: Limit | None = None  # if lower than that for any log
+    limit: SizeLimit | None = None  # if lower than that for any log
     # A table is known by its columns, and may need rewriting to a header and a reading a row.
     table_signature: Callable[[Sheet], object] | None = None
     rewrite: Callable[[Sheet], Sheet] | None = None

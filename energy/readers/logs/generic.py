@@ -10,20 +10,20 @@ from energy.power.sensor import Sensor
 from energy.power.trace import Floats, Trace
 from energy.readers.cells import quoted, unit_of, words
 from energy.readers.logs.clock import (
-    Axis,
     Clock,
     RowError,
+    TimeAxis,
     axis_of_numbers,
     axis_of_stamps,
     usual_step_s,
 )
 from energy.readers.logs.columns import LogTable
-from energy.readers.logs.devices import Device, check_one_gpu, devices_of, trace_of
+from energy.readers.logs.devices import DeviceRows, check_one_gpu, devices_of, trace_of
 from energy.readers.logs.formats import LogFormat, matches
 from energy.readers.logs.log import PowerLog
 from energy.readers.logs.options import LogOptions
 from energy.readers.logs.rows import Rows, read_rows
-from energy.readers.logs.series import Series, find_series
+from energy.readers.logs.series import LogSeries, find_series
 from energy.readers.sheet import Sheet, holds_data
 
 SMI_AVERAGE_S = 1.0  # `power.draw` is a moving average on most boards since Ampere
@@ -67,7 +67,7 @@ def _as_log(table: LogTable, rows: Rows) -> PowerLog:
     if len(devices) > len(series.rows):
         notes.append(f"The rows are taken as {len(devices)} devices in turn (--devices).")
     boundary = table.boundary(counted, series.gpus)
-    rails = _rails(table, rows, series, devices, counted, _shown(table, filled, counted))
+    rails = _rails(table, rows, series, devices, counted, _other_rails(table, filled, counted))
     power_columns = tuple(table.names[i] for i in counted)
     if not rails.counted:
         raise EnergyError(
@@ -75,11 +75,13 @@ def _as_log(table: LogTable, rows: Rows) -> PowerLog:
             "at different times.",
             "Energy needs power over time: record for longer, or choose another --column.",
         )
-    doubts = _doubts(table, rails, boundary)
-    flags = {flag for flag, reasons in doubts.items() if reasons}
+    flag_notes = _flag_notes(table, rails, boundary)
+    flags = {flag for flag, reasons in flag_notes.items() if reasons}
     if not table.time and table.length is None and options.period is None:
         flags.add("assumed_period")
-    notes += filter(None, [axis.note, *(note for reasons in doubts.values() for note in reasons)])
+    notes += filter(
+        None, [axis.note, *(note for reasons in flag_notes.values() for note in reasons)]
+    )
     if rails.missing:
         notes.append(f"Rows that lack a reading, and are left out: {rails.missing:,}.")
     return PowerLog(
@@ -96,16 +98,16 @@ def _as_log(table: LogTable, rows: Rows) -> PowerLog:
     )
 
 
-def _axis(table: LogTable, rows: Rows) -> Axis:
+def _axis(table: LogTable, rows: Rows) -> TimeAxis:
     if not table.time:
-        return Axis(np.arange(len(rows.lines), dtype=float), Clock("elapsed"))
+        return TimeAxis(np.arange(len(rows.lines), dtype=float), Clock("elapsed"))
     if rows.time.dtype.names:
         return axis_of_stamps(rows.time, table.first_time, table.options)
     has_unit = bool(unit_of(table.first_time))
     return axis_of_numbers(rows.time, table.names[table.time[0]], has_unit, table.options)
 
 
-def _shown(table: LogTable, filled: list[int], counted: list[int]) -> list[int]:
+def _other_rails(table: LogTable, filled: list[int], counted: list[int]) -> list[int]:
     """A known program's other rails are shown beside the total."""
     if not table.form.sums:
         return []
@@ -117,8 +119,8 @@ def _shown(table: LogTable, filled: list[int], counted: list[int]) -> list[int]:
 def _rails(
     table: LogTable,
     rows: Rows,
-    series: Series,
-    devices: list[Device],
+    series: LogSeries,
+    devices: list[DeviceRows],
     counted: list[int],
     shown: list[int],
 ) -> _Rails:
@@ -145,16 +147,16 @@ def _rails(
     return rails
 
 
-def _doubts(table: LogTable, rails: _Rails, boundary: str | None) -> dict[str, list[str]]:
+def _flag_notes(table: LogTable, rails: _Rails, boundary: str | None) -> dict[str, list[str]]:
     """The reasons for each flag."""
     sheet, form = table.sheet, table.form
-    doubts = {
+    flag_notes = {
         "gap": [f"{rail} has too few readings, so the total lacks it." for rail in rails.unusable]
     }
     if rails.dropped:
-        doubts["dropped_readings"] = [
+        flag_notes["dropped_readings"] = [
             f"Rows left out as unreadable or impossible: {len(rails.dropped):,}, "
-            f"first in {sheet.counts} {min(rails.dropped)}."
+            f"first in {sheet.numbered_by} {min(rails.dropped)}."
         ]
     for rail, index in rails.counted.items():
         unit, watts = table.readings[index], _high_w(rails.traces[rail].watts)
@@ -165,12 +167,12 @@ def _doubts(table: LogTable, rails: _Rails, boundary: str | None) -> dict[str, l
             )
         unit_w = (unit.size if unit.base == "W" else None) if unit else 1.0
         if doubt := unit_doubt(watts, boundary, unit_w, stated=bool(unit)):
-            doubts["implausible_power"] = [f"{rail}: {doubt}"]
+            flag_notes["implausible_power"] = [f"{rail}: {doubt}"]
         if form.modelled and matches(form.modelled, table.names[index]):
-            doubts["estimated"] = [
+            flag_notes["estimated"] = [
                 f"{form.name} estimates the memory's power, and the CPU's where it has no counter."
             ]
-    return doubts
+    return flag_notes
 
 
 def _high_w(watts: Floats) -> float:

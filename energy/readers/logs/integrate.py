@@ -21,7 +21,7 @@ _SPELLINGS = "Give seconds from the start, or a time like 08:14:05 or '2025-07-2
 
 
 @dataclass(frozen=True)
-class Window:
+class LogWindow:
     start_s: float
     end_s: float
     notes: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class RailEnergy:
 
 
 @dataclass(frozen=True)
-class Energy:
+class LogEnergy:
     rails: list[RailEnergy]
     joules: float
     seconds: float
@@ -58,7 +58,9 @@ def check_spelling(text: str | None, option: str) -> None:
         raise UsageError(f"{option} {text!r} is not a time.", _SPELLINGS)
 
 
-def find_window(log: PowerLog, start: str | None, end: str | None, options: LogOptions) -> Window:
+def find_window(
+    log: PowerLog, start: str | None, end: str | None, options: LogOptions
+) -> LogWindow:
     first_s, last_s, clock = log.start_s, log.end_s, log.clock
     start_s, end_s, crossed = first_s, last_s, False
     if start is not None:
@@ -85,10 +87,10 @@ def find_window(log: PowerLog, start: str | None, end: str | None, options: LogO
         )
     if start_s < first_s - 1e-3 or end_s > last_s + 1e-3:
         notes.append("The window is cut to the log's first and last reading.")
-    return Window(max(start_s, first_s), min(end_s, last_s), tuple(notes))
+    return LogWindow(max(start_s, first_s), min(end_s, last_s), tuple(notes))
 
 
-def integrate_log(log: PowerLog, window: Window) -> Energy:
+def integrate_log(log: PowerLog, window: LogWindow) -> LogEnergy:
     sensor, length_s = log.sensor, window.end_s - window.start_s
     spans = {name: trace.span(window.start_s, window.end_s) for name, trace in log.traces.items()}
     found = {name: coverage(span, sensor) for name, span in spans.items()}
@@ -102,24 +104,24 @@ def integrate_log(log: PowerLog, window: Window) -> Energy:
         raise EnergyError("The window lies in a gap of the log.", "Choose other --from and --to.")
     joules, seconds = sum(rail.joules for rail in counted), max(rail.seconds for rail in counted)
 
-    doubts = {
+    flag_notes = {
         "gap": list(_gaps(log, {name: found[name] for name in log.counted}, length_s)),
         "frozen": _frozen(log, window, spans) if joules else ["All readings are zero."],
     }
-    if joules and len(counted) > 1 and not doubts["gap"]:
+    if joules and len(counted) > 1 and not flag_notes["gap"]:
         # Devices that are read in turn each cover a slightly different time.
         seconds = joules / sum(rail.power_w for rail in counted)
     whole = (window.start_s, window.end_s) == (log.start_s, log.end_s)
     if length_s < sensor.shortest_window_s - 1e-6 and not (log.intervals and whole):
         averaged = " and may be a one-second average" if sensor.average_s else ""
-        doubts["short_window"] = [
+        flag_notes["short_window"] = [
             f"The reading is new every {max(sensor.poll_s, sensor.update_s):.3g} s{averaged}, "
             f"so a window needs {sensor.shortest_window_s:,.3g} s."
         ]
-    flags = sensor.flags | {flag for flag, reasons in doubts.items() if reasons}
-    notes = [*log.notes, *window.notes, *chain(*doubts.values())]
+    flags = sensor.flags | {flag for flag, reasons in flag_notes.items() if reasons}
+    notes = [*log.notes, *window.notes, *chain(*flag_notes.values())]
     notes += _mean_of_samples(log, window)
-    return Energy(rails, joules, seconds, flags, notes)
+    return LogEnergy(rails, joules, seconds, flags, notes)
 
 
 def _seconds(text: str) -> float:
@@ -201,7 +203,7 @@ def _extent(gaps: list[Gaps]) -> str:
     return f"{max(g.seconds for g in gaps):,.1f} s and {sum(g.joules for g in gaps):,.0f} J"
 
 
-def _frozen(log: PowerLog, window: Window, spans: dict[str, Span]) -> list[str]:
+def _frozen(log: PowerLog, window: LogWindow, spans: dict[str, Span]) -> list[str]:
     """A short window is judged with the readings around it, and a short log not at all."""
     least_s = max(HELD_S, (HELD_READINGS - 1) * log.sensor.poll_s)
     if (margin_s := least_s - (window.end_s - window.start_s)) >= 0:
@@ -216,7 +218,7 @@ def _frozen(log: PowerLog, window: Window, spans: dict[str, Span]) -> list[str]:
     return [f"{name} reads the same for {span.held_s:,.1f} s."]
 
 
-def _mean_of_samples(log: PowerLog, window: Window) -> list[str]:
+def _mean_of_samples(log: PowerLog, window: LogWindow) -> list[str]:
     """The figure to hold against a published one."""
     if not log.mean_note or len(log.counted) > 1:
         return []

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from energy.errors import EnergyError
 from energy.readers.cells import words
-from energy.readers.documents import is_json, read_records, sheet_of
-from energy.readers.files import File, Limit, open_file
+from energy.readers.files import File, SizeLimit, open_file
+from energy.readers.json_tables import is_json, read_records, sheet_of
 from energy.readers.logs.clock import zone_of
 from energy.readers.logs.columns import score
 from energy.readers.logs.formats import SPLIT_IT, TABLE, LogFormat, Readings
@@ -44,7 +44,7 @@ _SEE_HELP = "`energy integrate --help` lists the formats. A table needs a time a
 def read_log(path: Path, options: LogOptions) -> PowerLog:
     """The log in a file, or on standard input if the path is `-`."""
     zone_of(options.zone)  # a wrong name should not wait for a long read
-    with open_file(path, Limit("a log", MOST_BYTES, SPLIT_IT)) as file:
+    with open_file(path, SizeLimit("a log", MOST_BYTES, SPLIT_IT)) as file:
         form = next((f for f in FORMATS if f.signature and f.signature(file.head)), TABLE)
         if form.limit:
             form.limit.check(file.name, file.size)
@@ -57,13 +57,13 @@ def read_log(path: Path, options: LogOptions) -> PowerLog:
             form = next(
                 (f for f in FORMATS if f.table_signature and f.table_signature(sheet)), form
             )
-        if sheet.counts == "line":
+        if sheet.numbered_by == "line":
             file.check_lines(MOST_ROWS, SPLIT_IT)
         return read_sheet(form.rewrite(sheet) if form.rewrite else sheet, form, options)
 
 
 def _tabulate(file: File, program: str, read: Callable[[Iterable[str]], Readings]) -> Sheet:
-    first = read(map(_plain, file.head.splitlines(keepends=True)))
+    first = read(map(_without_escapes, file.head.splitlines(keepends=True)))
     if not (names := list(dict.fromkeys(name for _, cells in first for name in cells))):
         raise EnergyError(
             f"{file.name} is from {program}, but holds no reading of power.",
@@ -71,13 +71,13 @@ def _tabulate(file: File, program: str, read: Callable[[Iterable[str]], Readings
         )
 
     def rows() -> Iterator[Row]:
-        for line, cells in read(map(_plain, file.lines())):
+        for line, cells in read(map(_without_escapes, file.lines())):
             yield line, [cells.get(name, "") for name in names]
 
     return Sheet.of(file.name, names, rows)
 
 
-def _plain(line: str) -> str:
+def _without_escapes(line: str) -> str:
     """A line as it was before a terminal or a web page had it."""
     return re.sub(r"\x1b\[[\d;]*[A-Za-z]|\0", "", line).replace("\xa0", " ")
 

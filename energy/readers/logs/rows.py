@@ -42,7 +42,7 @@ class Rows:
     notes: list[str]
 
 
-class _Block:
+class _RowBlock:
     """Rows of the table's width in one list, since a list for each slows the garbage collector."""
 
     def __init__(self, sheet: Sheet, rows: Iterable[Row]) -> None:
@@ -63,7 +63,7 @@ class _Block:
         return self.cells[position * self.width : (position + 1) * self.width]
 
 
-_Reader = Callable[[_Block], NDArray[Any]]
+_Reader = Callable[[_RowBlock], NDArray[Any]]
 
 
 def read_rows(table: LogTable) -> Rows:
@@ -84,7 +84,7 @@ def read_rows(table: LogTable) -> Rows:
     may_lack_digits = sheet.may_be_cut and sheet.width - 1 in used
     rows = _without_cut_row(sheet, notes) if may_lack_digits else iter(sheet.rows())
     block_rows = 1 + BLOCK_CELLS // sheet.width
-    while (block := _Block(sheet, islice(rows, block_rows))).lines or block.misshapen:
+    while (block := _RowBlock(sheet, islice(rows, block_rows))).lines or block.misshapen:
         time, values = read_time(block), [read(block) for read in readers.values()]
         good = ~np.isnan(time["day-first"]) if time.dtype.names else np.isfinite(time)
         if not table.time:  # a row without its reading still stands for a period, unless it is text
@@ -110,7 +110,7 @@ def read_rows(table: LogTable) -> Rows:
     if len(dropped) > max((total + len(dropped)) / 10, 2) or not total:
         raise EnergyError(
             f"{sheet.name}: {len(dropped):,} of {total + len(dropped):,} rows lack a readable "
-            f"time or have another number of cells, first in {sheet.counts} {dropped[0]}."
+            f"time or have another number of cells, first in {sheet.numbered_by} {dropped[0]}."
             if dropped
             else f"{sheet.name} holds no complete reading.",
             "Check that it is one table, with quotation marks around any decimal commas.",
@@ -139,7 +139,7 @@ def _number_reader(table: LogTable, index: int, size: UnitSize, scale: float) ->
     mark = {"point": ".", "comma": ","}.get(table.options.decimal or "") or table.sheet.mark(index)
     numbers = Numbers(mark, size, scale)
 
-    def read(block: _Block) -> Floats:
+    def read(block: _RowBlock) -> Floats:
         cells = block.column(index)
         try:
             return numbers.read(cells)

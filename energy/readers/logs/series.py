@@ -57,7 +57,7 @@ class Labels(dict[str, int]):
 
 
 @dataclass(frozen=True)
-class Series:
+class LogSeries:
     rows: dict[str, Indices]  # by name
     chosen: set[str]  # those that add up to the total
     columns: list[str]  # that tell them apart
@@ -80,7 +80,7 @@ def label_columns(sheet: Sheet, names: list[str], used: set[int]) -> list[int]:
     return found
 
 
-def find_series(table: LogTable, labels: dict[int, Labels], time_s: Floats) -> Series:
+def find_series(table: LogTable, labels: dict[int, Labels], time_s: Floats) -> LogSeries:
     """Split the rows by each column that names devices, and by any other that interleaves."""
     sheet, form, names = table.sheet, table.form, table.names
     roles = {i: _role(form, names[i], labels[i]) for i in labels if any(labels[i].names)}
@@ -105,9 +105,11 @@ def find_series(table: LogTable, labels: dict[int, Labels], time_s: Floats) -> S
         finer = _refined(key, labels[i])
         if i in used or finer.max() == key.max():
             continue
-        likely = roles[i] == "maybe gpu" or (form.gpus and not sheet.names and _counts(labels[i]))
+        likely = roles[i] == "maybe gpu" or (
+            form.gpus and not sheet.names and _are_indices(labels[i])
+        )
         side_by_side = _are_side_by_side(key, finer, time_s, likely)
-        if side_by_side or (roles[i] == "maybe gpu" and _counts(labels[i], USUAL_GPU_INDEX)):
+        if side_by_side or (roles[i] == "maybe gpu" and _are_indices(labels[i], USUAL_GPU_INDEX)):
             gpus = side_by_side and (likely or (form.gpus and words(names[i]) == ("name",)))
             gpus &= all(roles[known] != "device" for known in used)
             key, used = finer, [*used, i]
@@ -125,7 +127,7 @@ def find_series(table: LogTable, labels: dict[int, Labels], time_s: Floats) -> S
     if len(nameless) > max(len(key) / 10, 2):
         raise RowError(nameless[0], "it names no GPU, like many others.", "Fill that column in.")
     columns = [names[i] for i in used]
-    return Series(rows, _chosen(table, spellings, columns, gpus), columns, gpus, nameless)
+    return LogSeries(rows, _chosen(table, spellings, columns, gpus), columns, gpus, nameless)
 
 
 def _chosen(
@@ -156,12 +158,12 @@ def _role(form: LogFormat, name: str, labels: Labels) -> str | None:
     spoken, first = " ".join(words(name)), next(filter(None, labels.names)).casefold()
     if _GPU.fullmatch(spoken) or _GPU_CELL.fullmatch(first) or (form.gpus and spoken in _INDEX):
         return "gpu"
-    if spoken in ("gpu", "gpu name", "card") and (_counts(labels) or unit_of(first) is None):
+    if spoken in ("gpu", "gpu name", "card") and (_are_indices(labels) or unit_of(first) is None):
         return "maybe gpu"
     return "host" if _HOST.fullmatch(spoken) else "device" if _DEVICE.fullmatch(spoken) else None
 
 
-def _counts(labels: Labels, most: int = MOST_GPU_INDEX) -> bool:
+def _are_indices(labels: Labels, most: int = MOST_GPU_INDEX) -> bool:
     numbers = [name for name in labels.names if unit_of(name) is not None]
     return bool(numbers) and all(n.isdecimal() and float(n) <= most for n in numbers)
 
@@ -177,20 +179,20 @@ def _are_side_by_side(key: Indices, finer: Indices, time_s: Floats, likely: bool
     """
     second = int(np.argmax(finer != key))  # a long log is judged around the first newcomer
     near = slice(max(second - 20_000, 0), second + 20_000)
-    coarse, fine = (_times(codes[near], time_s[near]) for codes in (key, finer))
+    coarse, fine = (_times_by_group(codes[near], time_s[near]) for codes in (key, finer))
     recurring = [times for times in fine if len(times) >= (2 if likely else 3)]
     if sum(map(len, recurring)) < 0.9 * len(time_s[near]) or len(recurring) < 2:
         return False
-    return _steadily(coarse, recurring, likely) or _once_a_round(fine)
+    return _keep_steady_pace(coarse, recurring, likely) or _once_a_round(fine)
 
 
-def _times(codes: Indices, time_s: Floats) -> list[Floats]:
+def _times_by_group(codes: Indices, time_s: Floats) -> list[Floats]:
     order = np.lexsort((time_s, codes))
     groups = np.split(time_s[order], np.flatnonzero(np.diff(codes[order])) + 1)
     return [np.unique(times) for times in groups]
 
 
-def _steadily(coarse: list[Floats], fine: list[Floats], likely: bool) -> bool:
+def _keep_steady_pace(coarse: list[Floats], fine: list[Floats], likely: bool) -> bool:
     steps = [np.diff(times) for times in fine]
     paces = [float(np.median(own)) for own in steps]
     on_time = [own[own <= _LATEST_IN_PACES * pace] for own, pace in zip(steps, paces, strict=True)]

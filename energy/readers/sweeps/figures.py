@@ -25,8 +25,8 @@ from energy.readers.sweeps.headers import (
     ALL_TOKENS,
     PER_JOULE,
     PER_SEQUENCE,
-    Heading,
-    heading_of,
+    KnownHeader,
+    known_header,
 )
 from energy.readers.sweeps.sections import Section, is_text
 from energy.readers.units import stated_unit
@@ -49,7 +49,7 @@ def read_section(sheet: Sheet, section: Section, ours: bool) -> pd.DataFrame:
     """The section's rows by line."""
     lines, rows = list(section.rows), list(section.rows.values())
     sheet = replace(sheet, headings=section.headings, sample=rows[:300])
-    headings = _headings(sheet)
+    headings = _known_columns(sheet)
     table: dict[str, list[object]] = {}
     for i, name in enumerate(sheet.names):
         cells = [row[i] for row in rows]
@@ -99,20 +99,20 @@ def fault_of(column: str, value: object, ours: bool) -> tuple[str, str] | None:
     return ("which is out of all range", mend) if value and not 1e-30 < value < 1e15 else None
 
 
-def _headings(sheet: Sheet) -> dict[int, Heading]:
+def _known_columns(sheet: Sheet) -> dict[int, KnownHeader]:
     """The one column of the table that gives each of ours."""
-    claims: dict[str, dict[int, Heading]] = {}
-    for index, found in enumerate(map(heading_of, sheet.names)):
+    claims: dict[str, dict[int, KnownHeader]] = {}
+    for index, found in enumerate(map(known_header, sheet.names)):
         cells = sheet.cells(index)
         if not found and cells and {cell.casefold() for cell in cells} <= WORKLOADS.keys():
-            found = Heading("workload")
+            found = KnownHeader("workload")
         # `GPU` may hold a name or a load, `Runtime` an engine or seconds, `Duration` anything.
         figures = bool(cells) and all(map(is_datum, cells))
         if not found or (not found.exact and found.column in ("device", "engine") and figures):
             continue
         if found.exact or found.column not in _COUNTS or "" in map(unit_of, cells):
             claims.setdefault(found.column, {})[index] = found
-    headings: dict[int, Heading] = {}
+    headings: dict[int, KnownHeader] = {}
     for column, rivals in claims.items():
         chosen = {i: found for i, found in rivals.items() if found.exact} or rivals
         if len(chosen) > 1 and column not in (ALL_TOKENS, ALL_SECONDS):
@@ -138,7 +138,7 @@ def _headings(sheet: Sheet) -> dict[int, Heading]:
 
 
 def _values(
-    sheet: Sheet, index: int, found: Heading, lines: list[int], cells: list[str]
+    sheet: Sheet, index: int, found: KnownHeader, lines: list[int], cells: list[str]
 ) -> list[object]:
     if is_text(found.column):
         texts = [unguard(cell.strip()) for cell in cells]

@@ -44,7 +44,7 @@ _RATE = r"((speed|throughput) )?(token( per)? s|t per s|tps)( (speed|throughput)
 
 
 @dataclass(frozen=True)
-class Heading:
+class KnownHeader:
     column: str
     scale: float | None = 1.0  # from a bare number to our unit; None if only the cells can tell
     exact: bool = False  # spelled as we spell it
@@ -55,7 +55,7 @@ class Heading:
 
     def size(self, text: str) -> float | None:
         """The size, in our unit, of one that stands in a cell or below the header."""
-        unit, spoken = _UNITS[self.column], _spoken(text)
+        unit, spoken = _UNITS[self.column], _normalised(text)
         if unit == "J":
             per = re.search(_PER_TOKENS, spoken)
             joules = size_in("J", re.split(r"/|\bper\b", text, flags=re.I)[0], self.capitals)
@@ -72,20 +72,20 @@ class Heading:
             return (joules := size_in("J", each[1], self.capitals)) and 1 / joules
         if unit == "billions":
             return {"b": 1.0, "m": 1e-3, "billions": 1.0, "millions": 1e-3}.get(spoken)
-        return 1.0 if spoken == _spoken(unit) else None
+        return 1.0 if spoken == _normalised(unit) else None
 
 
 @lru_cache(maxsize=4096)
-def heading_of(header: str) -> Heading | None:
+def known_header(header: str) -> KnownHeader | None:
     """None for a header that is not known for certain."""
     if (name := "_".join(words(header))) in _UNITS:
-        return Heading(name, exact=True, capitals=header.isupper())
+        return KnownHeader(name, exact=True, capitals=header.isupper())
     if found := _spelled(header):
         return found
     # A unit in brackets, or in the row below, outranks the one in the name.
     if not (parts := re.fullmatch(r"(.+?) ?[(\[]([^(\[]*)[)\]]", header)):
         return None
-    if not (found := heading_of(parts[1])):
+    if not (found := known_header(parts[1])):
         return None
     found = replace(found, capitals=header.isupper())
     if not _UNITS[found.column] or _UNITS[found.column] == "tokens":
@@ -96,18 +96,18 @@ def heading_of(header: str) -> Heading | None:
     return (found if neutral else replace(found, wrong_unit=parts[2])) if found.exact else None
 
 
-def _spoken(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(_TOKENS.get(word, word) for word in words(text))
 
 
-def _spelled(header: str) -> Heading | None:
+def _spelled(header: str) -> KnownHeader | None:
     capitals = header.isupper()
     for column, pattern in _SPELLINGS.items():
-        if re.fullmatch(pattern, _spoken(header)):
-            return Heading(column, capitals=capitals)
+        if re.fullmatch(pattern, _normalised(header)):
+            return KnownHeader(column, capitals=capitals)
     boundary = next((_BOUNDARY_WORDS[w] for w in words(header) if w in _BOUNDARY_WORDS), None)
-    found = Heading("", boundary=boundary, capitals=capitals)
-    text, bare, unit = _essence(header), _essence(without_units(header)), stated_unit(header)
+    found = KnownHeader("", boundary=boundary, capitals=capitals)
+    text, bare, unit = _key_words(header), _key_words(without_units(header)), stated_unit(header)
     one = "per (seq|sequence|user|request|stream)"
     if re.fullmatch(rf"{_RATE}|throughput|speed|token per s {_RATE}", text):
         return replace(found, column="tokens_per_s")
@@ -131,6 +131,6 @@ def _spelled(header: str) -> Heading | None:
     return None
 
 
-def _essence(header: str) -> str:
-    spoken = _spoken(header).split()
+def _key_words(header: str) -> str:
+    spoken = _normalised(header).split()
     return " ".join(word for word in spoken if word not in _NEUTRAL and word not in _BOUNDARY_WORDS)

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from energy.readers.documents import Record, read_records
 from energy.readers.files import File
+from energy.readers.json_tables import Record, read_records
 from energy.workloads import DECODE, SERVE
 
 BATCHED_BENCH = {"engine": "llama.cpp", "workload": DECODE.name}

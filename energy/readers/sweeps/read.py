@@ -11,11 +11,11 @@ from energy.flags import join_flags, split_flags
 from energy.power.checks import unit_doubt
 from energy.power.trace import Floats
 from energy.readers.cells import quoted, words
-from energy.readers.documents import is_json, read_records, sheet_of
-from energy.readers.files import File, Limit, open_file, stem_of
+from energy.readers.files import File, SizeLimit, open_file, stem_of
+from energy.readers.json_tables import is_json, read_records, sheet_of
 from energy.readers.sheet import SURE, Sheet, find_sheet
 from energy.readers.sweeps.figures import UNKNOWN, fault_of, read_section
-from energy.readers.sweeps.headers import heading_of
+from energy.readers.sweeps.headers import known_header
 from energy.readers.sweeps.programs import BATCHED_BENCH, program_records
 from energy.readers.sweeps.runs import OWN_HEADER, SECTION, TITLE, name_runs
 from energy.readers.sweeps.sections import FIGURES, find_sections, score
@@ -40,14 +40,14 @@ def read_table(path: Path) -> pd.DataFrame:
 
     What is doubtful but readable, such as a last line that was cut off, is logged as a warning.
     """
-    with open_file(path, Limit("a sweep", MOST_BYTES, _TOO_LARGE)) as file:
-        table = _ours(file)
+    with open_file(path, SizeLimit("a sweep", MOST_BYTES, _TOO_LARGE)) as file:
+        table = _read_results(file)
         if table is None:
-            return _others(_sheet(file), stem_of(path))
+            return _read_sheet(_find_sweep(file), stem_of(path))
     return _with_figures(table, file.name).reset_index(drop=True)
 
 
-def _ours(file: File) -> pd.DataFrame | None:
+def _read_results(file: File) -> pd.DataFrame | None:
     """A results.csv as any release wrote it. One that was edited since is anyone's table."""
     if not set(file.head.splitlines()[0].replace('"', "").split(",")) >= SIGNATURE:
         return None
@@ -66,7 +66,7 @@ def _ours(file: File) -> pd.DataFrame | None:
     return pd.DataFrame(records, range(2, len(records) + 2), names)
 
 
-def _sheet(file: File) -> Sheet:
+def _find_sweep(file: File) -> Sheet:
     found = program_records(file) or (read_records(file) if is_json(file.head) else None)
     if found is not None and len(found) > MOST_ROWS:
         raise EnergyError(f"{file.name} has more than {MOST_ROWS:,} records.", _TOO_LARGE)
@@ -76,14 +76,14 @@ def _sheet(file: File) -> Sheet:
     if sheet is None:
         raise EnergyError(f"{file.name} has no rows of figures under a header.", _NEEDS)
     if score(sheet.names) < SURE:
-        columns = {found.column for found in map(heading_of, sheet.names) if found}
+        columns = {found.column for found in map(known_header, sheet.names) if found}
         lacking = "batch size" if columns & FIGURES else "speed or energy per token"
         has = f"Its columns are {quoted(sheet.names)}." if sheet.names else "It has no header."
         raise EnergyError(f"{file.name} has no column of {lacking}. {has}", _NEEDS)
     return sheet
 
 
-def _others(sheet: Sheet, stem: str) -> pd.DataFrame:
+def _read_sheet(sheet: Sheet, stem: str) -> pd.DataFrame:
     ours = set(sheet.names) >= SIGNATURE
     parts = []
     for number, section in enumerate(find_sections(sheet), 1):

@@ -35,7 +35,9 @@ _log = logging.getLogger(__name__)
 
 def name_runs(table: pd.DataFrame, stem: str, ours: bool) -> pd.DataFrame:
     """Give each row its run, named by what sets it apart."""
-    named = "run_id" in table and table["run_id"].notna().any() and (ours or not _counts(table))
+    named = (
+        "run_id" in table and table["run_id"].notna().any() and (ours or not _ids_count_up(table))
+    )
     table = table.assign(run_id=table["run_id"].ffill().fillna(stem) if named else stem)
     known = [column for column in (*_SETUP, *_SIZES, *_LENGTHS) if column in table]
     if not named:
@@ -66,7 +68,7 @@ def _split_by_the_rest(table: pd.DataFrame, known: list[str]) -> None:
             _split(table, column)
 
 
-def _counts(table: pd.DataFrame) -> bool:
+def _ids_count_up(table: pd.DataFrame) -> bool:
     """Does `run_id` only number the rows of a sweep?"""
     ids = table["run_id"].astype(str)
     several = "batch" in table and table["batch"].nunique() > 1

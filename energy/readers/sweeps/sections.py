@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from energy.errors import EnergyError
 from energy.readers.cells import is_datum, is_missing, lost_digits, tidy, unit_of
 from energy.readers.sheet import SURE, Cells, Row, Sheet, holds_data, is_blank, names_of
-from energy.readers.sweeps.headers import PER_JOULE, PER_SEQUENCE, heading_of
+from energy.readers.sweeps.headers import PER_JOULE, PER_SEQUENCE, known_header
 from energy.results.columns import BY_NAME
 
 FIGURES = {"tokens_per_s", "j_per_token", PER_SEQUENCE, PER_JOULE}
@@ -33,7 +33,7 @@ class Section:
 
 
 def score(names: Sequence[str]) -> int:
-    columns = {found.column for found in map(heading_of, names) if found}
+    columns = {found.column for found in map(known_header, names) if found}
     return SURE if columns & LOADS and columns & FIGURES else min(len(columns), SURE - 1)
 
 
@@ -74,7 +74,7 @@ def _is_remark(sheet: Sheet, section: Section, row: Cells, filled: list[str]) ->
     """A title may hold figures, as `70B` and `Power limit, 200 W` do."""
     if sheet.separator == "|":
         return len(row) != len(section.headings[0]) and not is_datum(filled[0])
-    first = heading_of("".join(names_of(section.headings)[:1]))
+    first = known_header("".join(names_of(section.headings)[:1]))
     if len(filled) == 1:
         return unit_of(filled[0]) != "" and filled[0] == tidy(row[0])
     named = len(filled) < len(names_of(section.headings)) and first and first.column in LOADS
@@ -99,7 +99,7 @@ def _whole_rows(sheet: Sheet) -> list[Row]:
 
 def _lost_figure(sheet: Sheet, line: int, last: Cells, before: list[Cells]) -> bool:
     """A steep fall is what batching does, but never by more than the change of batch."""
-    found = [heading.column if heading else "" for heading in map(heading_of, sheet.names)]
+    found = [heading.column if heading else "" for heading in map(known_header, sheet.names)]
     if len(last) != len(found) or not found[-1] or is_text(found[-1]) or found[-1] in LOADS:
         return False
     at = found.index("batch") if "batch" in found else 0
@@ -119,7 +119,7 @@ def _lost_figure(sheet: Sheet, line: int, last: Cells, before: list[Cells]) -> b
 
 def _measurements(sheet: Sheet, section: Section) -> Iterator[Row]:
     """The rows at the header's width, less totals."""
-    found = list(map(heading_of, names_of(section.headings)))
+    found = list(map(known_header, names_of(section.headings)))
     width, numeric = len(found), [i for i, h in enumerate(found) if h and not is_text(h.column)]
     for line, row in section.rows.items():
         full, first = row + [""] * (width - len(row)), next(filter(None, map(tidy, row)))

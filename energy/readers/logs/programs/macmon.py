@@ -10,11 +10,12 @@ from typing import Any
 
 from energy.errors import EnergyError
 from energy.power.sensor import DeviceState
-from energy.readers.files import Limit
+from energy.readers.files import SizeLimit
 from energy.readers.logs.formats import SPLIT_IT
 from energy.readers.logs.programs.apple import CHIP, Capture, Sample, apple_format, boundaries_in
 
-LIMIT = Limit("a macmon log", 500_000_000, SPLIT_IT)  # each short record takes memory of its own
+# Its records are short, and each takes memory of its own.
+LIMIT = SizeLimit("a macmon log", 500_000_000, SPLIT_IT)
 
 # `all_power` is left out: what it covers has changed between versions.
 _KEYS = {

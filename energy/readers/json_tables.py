@@ -10,12 +10,12 @@ from typing import Any
 import pandas as pd
 
 from energy.errors import EnergyError
-from energy.readers.files import File, Limit
+from energy.readers.files import File, SizeLimit
 from energy.readers.sheet import Sheet
 
 Record = dict[str, Any]
 
-LIMIT = Limit("JSON", 50_000_000, "Save the table as CSV.")
+LIMIT = SizeLimit("JSON", 50_000_000, "Save the table as CSV.")
 MOST_CELLS = 10_000_000
 
 _START = re.compile(r'^[ \t]*(?=\{\s*"|\[\s*\{)', re.MULTILINE)
@@ -59,7 +59,7 @@ def sheet_of(name: str, records: Sequence[Record]) -> Sheet:
     if not names or len(names) * len(flat) > MOST_CELLS:
         raise EnergyError(f"{name} is JSON, but no table of figures.", LIMIT.remedy)
     rows = [[record.get(key, "") for key in names] for record in flat]
-    return replace(Sheet.of(name, names, lambda: enumerate(rows, 1)), counts="record")
+    return replace(Sheet.of(name, names, lambda: enumerate(rows, 1)), numbered_by="record")
 
 
 def _flat(record: Record, prefix: str = "") -> dict[str, str]:
