@@ -59,9 +59,8 @@ class LaunchedEngine(ABC):
                 f"{self.server.name} opened port {', '.join(map(str, ports))} to the network. "
                 "See whether an --engine-option asks for that."
             )
-        return replace(
-            description, facts={"engine_version": self.build.version} | description.facts
-        )
+        facts = {"engine_version": self.build.version} | description.facts
+        return replace(description, facts=facts)
 
     def pace(self, batch: int) -> Pace:
         with self.explaining():
@@ -102,7 +101,8 @@ class LaunchedEngine(ABC):
             try:
                 yield
             except EnergyError as error:
-                if self.serving or isinstance(error, Refused):  # a dying server fails its requests
+                # A request may have failed because the server is dying.
+                if self.serving or isinstance(error, Refused):
                     self.server.check_alive(wait_s=1)
                 raise
         except EnergyError as error:

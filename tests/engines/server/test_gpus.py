@@ -9,6 +9,7 @@ from pytest import approx
 
 import energy
 from energy.results.rows import flags_of
+from energy.sweep.runner import Runner
 from fakes import nvml
 
 pytestmark = pytest.mark.slow
@@ -17,13 +18,12 @@ SHORT = ("--batch", 2, "--window", 0.5, "--repeats", 1, "--new-tokens", 20, "--o
 
 
 @pytest.fixture
-def machine(driver, mock, cli_process):
+def machine(driver_here, mock, cli):
     """Four boards at 60, 120, 180 and 240 W, and twice that while the server has work."""
+    driver_here(gpus=4, watts=60)
 
     def run(*options, on, warm_up=0, **behaviour):
-        env = driver(gpus=4, watts=60)
-        load = env["FAKE_NVML_LOAD"]
-        nvml.place(os.getpid() if on else os.getppid(), *on or [3], load=load)
+        nvml.place(os.getpid() if on else os.getppid(), *on or [3])
 
         server, ended = mock(**behaviour), threading.Event()
 
@@ -32,11 +32,11 @@ def machine(driver, mock, cli_process):
             while on and not ended.wait(0.01):
                 busy = bool(server.steps) and perf_counter() - server.steps[-1][0] < 0.2
                 if busy != was:
-                    nvml.draw(120 if (was := busy) else 60, load)
+                    nvml.draw(120 if (was := busy) else 60)
 
         threading.Thread(target=follow_the_server).start()
         try:
-            done = cli_process("run", "--url", server.url, "--warm-up", warm_up, *options, env=env)
+            done = cli("run", "--url", server.url, "--warm-up", warm_up, *options)
         finally:
             ended.set()
         assert done.returncode == 0, done.stderr
@@ -46,11 +46,14 @@ def machine(driver, mock, cli_process):
     return run
 
 
-def test_the_chosen_gpus_are_summed(machine):
+def test_the_chosen_gpus_are_summed_and_a_resume_on_others_is_flagged(machine, monkeypatch):
     _, row, flags = machine("--gpus", "0,2", *SHORT, on=(0, 2), warm_up=3)
     assert (row.meter, row.n_devices, row.device) == ("nvml", 2, "Simulated GPU")
     assert (row.idle_w, row.power_w) == (approx(240, rel=0.01), approx(480, rel=0.05))
-    assert not flags & {"wrong_device", "shared_device", "unmetered_gpus"}
+    assert not flags & {"wrong_device", "shared_device", "unmetered_gpus", "other_card"}
+    monkeypatch.setattr(Runner, "run", lambda _: None)  # the cards are compared before any window
+    _, _, flags = machine("--resume", "run", "--repeats", 2, "--gpus", "1,3", on=(1, 3))
+    assert "other_card" in flags
 
 
 def test_a_server_on_the_cpu_is_not_credited_to_an_idle_gpu(machine, cli):
@@ -65,9 +68,3 @@ def test_a_server_with_more_gpus_than_are_metered_is_flagged(machine):
     done, _, flags = machine("--gpus", "0,1", *SHORT, on=(0, 1), fingerprint="vllm-0.35.0-tp4-ab12")
     assert "unmetered_gpus" in flags
     assert "4 GPUs" in done.stderr
-
-
-def test_a_resume_on_another_gpu_is_flagged(machine):
-    machine("--gpus", 0, *SHORT, on=(0,))
-    _, _, flags = machine("--resume", "run", "--repeats", 2, "--gpus", 1, on=(1,))
-    assert "other_card" in flags

@@ -14,6 +14,7 @@ from energy.backend import Target
 from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.store.folder import read_windows
+from energy.sweep.runner import Runner
 from energy_backends.meters.prometheus import meter as prometheus
 from energy_backends.meters.prometheus.promql import Prometheus
 from fakes.exporter import Exporter
@@ -132,16 +133,6 @@ def test_an_engines_own_gpus_are_metered_alone_and_identified(cluster):
         assert sorted(started.conditions().cards) == ["GPU-aaaa", "GPU-cccc"]
 
 
-def test_a_resume_refuses_another_query_and_flags_another_card(cluster, sweep, cli):
-    power = ("--prometheus", cluster.url, "--query", f"{OLD} or {NEW}")
-    assert sweep(cluster.server.url, *power, "--gpus", "GPU-aaaa").returncode == 0
-    resume = ("run", "--resume", "run", "--repeats", 2, "--gpus", "GPU-bbbb")
-    refused = cli(*resume, "--query", OLD)
-    assert (refused.returncode, "another --query" in refused.stderr) == (2, True)
-    assert cli(*resume, *power).returncode == 0
-    assert "other_card" in energy.load("run")["flags"][0]
-
-
 def test_an_unknown_metrics_boundary_is_flagged_as_assumed(cluster):
     with meter(cluster.url, query="rack_watts") as started:
         assert "assumed_boundary" in started.sensor().flags
@@ -167,21 +158,31 @@ def test_a_query_that_gives_no_power_is_refused(cluster, settings, message):
         meter(cluster.url, **settings)
 
 
-def test_a_sweep_gets_the_exporters_known_energy(cluster, sweep):
+def test_a_sweep_gets_the_exporters_known_energy_and_resumes_only_with_its_query(
+    cluster, sweep, cli, monkeypatch
+):
     url = cluster.url.replace("//", "//someone:hush@")
-    done = sweep(cluster.server.url, "--prometheus", url, "--batch", 2, "--new-tokens", 20)
+    power, gpus = ("--prometheus", url, "--query", f"{OLD} or {NEW}"), ("GPU-aaaa", "GPU-cccc")
+    done = sweep(cluster.server.url, *power, "--gpus", ",".join(gpus), "--new-tokens", 20)
     assert done.returncode == 0, done.stderr
     row = energy.load("run").iloc[0]
     window = read_windows(Path("run"))[-2]  # the last is idle
     seconds = window["end_s"] - window["start_s"]
     tokens = cluster.server.tokens_between(window["start_s"], window["end_s"])
-    assert row.j_per_token == approx(sum(BUSY_W.values()) * seconds / tokens, rel=0.02)
-    assert row.idle_w == approx(sum(IDLE_W.values()), rel=0.02)
+    assert row.j_per_token == approx(sum(map(BUSY_W.get, gpus)) * seconds / tokens, rel=0.02)
+    assert row.idle_w == approx(sum(map(IDLE_W.get, gpus)), rel=0.02)
     assert seconds > 3 * UPDATE_S  # though --window asked for 0.05
-    assert (row.device, row.n_devices, row.meter) == ("Simulated GPU", 3, "prometheus")
+    assert (row.device, row.n_devices, row.meter) == ("Simulated GPU", 2, "prometheus")
     stored = "".join(path.read_text() for path in Path("run").iterdir() if path.suffix != ".png")
     for personal in ("node-one", "GPU-aaaa", "hush"):
         assert personal not in stored + done.stdout + done.stderr
+
+    resume = ("run", "--resume", "run", "--repeats", 2, "--gpus", "GPU-bbbb,GPU-cccc")
+    refused = cli(*resume, "--query", OLD)
+    assert (refused.returncode, "another --query" in refused.stderr) == (2, True)
+    monkeypatch.setattr(Runner, "run", lambda _: None)  # the cards are compared before any window
+    assert cli(*resume, *power).returncode == 0
+    assert "other_card" in energy.load("run")["flags"][0]
 
 
 def test_a_host_that_drops_out_is_an_error_and_never_a_smaller_sum(cluster, monkeypatch):

@@ -58,11 +58,29 @@ def test_a_run_outlives_its_server_and_resumes_only_with_the_same_file(
     assert str(Path.cwd()) not in stored and llama_server not in stored
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_seals_the_run_and_then_ends_the_server(
+    cli, llama_server, tiny_gguf, survivors, monkeypatch, number
+):
+    measure, members = LlamaEngine.window, []
+
+    def interrupted(engine, visit):
+        if visit.batch == 2:
+            members.extend(map(psutil.Process, engine.server.pids()))
+            signal.raise_signal(number)
+        return measure(engine, visit)
+
+    monkeypatch.setattr(LlamaEngine, "window", interrupted)
+    cli("run", "--model", tiny_gguf, "--meter", "none", "--batch", "1,2", "--window", 0.01, *SHORT)
+    assert members and not survivors(members)
+    assert json.loads(Path("run/run.json").read_text())["status"] == "interrupted"
+    assert list(energy.load("run")["batch"]) == [1]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_process_is_left_after_a_signal(llama_server, tiny_gguf, survivors, number):
+def test_no_process_is_left_after_sigkill(llama_server, tiny_gguf, survivors):
     command = [sys.executable, "-m", "energy", "run", "--model", tiny_gguf, "--meter", "none"]
-    command += ["--window", 0.05, "--repeats", 10_000, *SHORT]
+    command += ["--batch", 1, "--window", 0.05, "--repeats", 10_000, *SHORT]
     windows = Path("run/windows.csv")
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as tool:
         while not (windows.exists() and "work" in windows.read_text()):
@@ -70,10 +88,9 @@ def test_no_process_is_left_after_a_signal(llama_server, tiny_gguf, survivors, n
             sleep(0.05)
         members = psutil.Process(tool.pid).children(recursive=True)
         assert "llama-server" in [member.name() for member in members]
-        tool.send_signal(number)
+        tool.kill()
     assert not survivors(members)
-    status = json.loads(Path("run/run.json").read_text())["status"]
-    assert status == ("running" if number == signal.SIGKILL else "interrupted")
+    assert json.loads(Path("run/run.json").read_text())["status"] == "running"
     assert len(energy.load("run")) >= 1
 
 
@@ -92,7 +109,7 @@ def test_the_estimate_counts_the_server(llama_server, tiny_gguf, monkeypatch):
         return measure(engine, replace(visit, edge=noting))
 
     monkeypatch.setattr(LlamaEngine, "window", timed)
-    options = {"batch": 8, "window": 3, "repeats": 1, "engine_option": {"threads": 1}}
+    options = {"batch": 8, "window": 1, "repeats": 1, "engine_option": {"threads": 1}}
     row = energy.run(model=tiny_gguf, meter="estimate", out="run", **options).iloc[0]
     tokens = pd.read_csv("run/windows.csv")["tokens"].sum()
     assert row["j_per_token"] * tokens > 0.7 * 3.5 * (cpu_s[1] - cpu_s[0]) > 0
@@ -100,13 +117,13 @@ def test_the_estimate_counts_the_server(llama_server, tiny_gguf, monkeypatch):
 
 @pytest.mark.slow
 def test_energy_per_token_is_within_half_a_percent_on_the_simulated_driver(
-    cli_process, driver, gpu_build, tiny_gguf, tmp_path
+    cli, driver_here, gpu_build, tiny_gguf, tmp_path
 ):
     watts = {"1": 100, "2": 130, "4": 170}
     program = gpu_build(watts=watts)
-    options = ("--batch", "1,2,4", "--window", 3, "--repeats", 1, "--engine-path", program)
-    options += ("--warm-up", 2)
-    done = cli_process("run", "--model", tiny_gguf, *options, *SHORT, env=driver())
+    options = ("--batch", "1,2,4", "--window", 1, "--repeats", 1, "--engine-path", program)
+    driver_here()
+    done = cli("run", "--model", tiny_gguf, *options, "--warm-up", 0.5, *SHORT)
     assert done.returncode == 0, done.stderr
     results = energy.load("run").set_index("batch")
     finished = pd.DataFrame(gpu_llama.recorded(tmp_path, "done"))

@@ -16,6 +16,7 @@ from fakes import gpu_llama
 from fakes.gguf_model import write_tiny
 
 PROMPT, NEW = 6, 5
+SLIDING = {"attention.sliding_window": 4}
 
 
 def page(engine, path):
@@ -71,26 +72,29 @@ def test_every_prompt_is_really_prefilled(engine, visit, workload):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "fields", "new_tokens", "kv_bytes"),
+    ("architecture", "fields", "new_tokens", "kv_bytes", "batches"),
     [
-        ("qwen35", {}, NEW, 2 * 32 * 2),
-        ("mamba", {}, NEW, 0),
-        pytest.param("gemma2", {"attention.sliding_window": 4}, 1000, 256, marks=pytest.mark.slow),
+        ("qwen35", {}, NEW, 2 * 32 * 2, (3, 1, 4, 3)),
+        ("mamba", {}, NEW, 0, (3, 1, 4, 3)),
+        # The answer outgrows the 768 tokens of the window's cache.
+        pytest.param("gemma2", SLIDING, 800, 256, (2, 1, 2), marks=pytest.mark.slow),
     ],
 )
 def test_a_model_that_cannot_be_rewound_decodes_the_same_contexts_with_no_prefill(
-    engine, visit, architecture, fields, new_tokens, kv_bytes
+    engine, visit, architecture, fields, new_tokens, kv_bytes, batches
 ):
     model = write_tiny("tiny.gguf", architecture, fields=fields)
-    llama = engine(model=model, new_tokens=new_tokens, window=0.02)
-    assert llama.load().columns["kv_bytes_per_token"] == kv_bytes
+    llama = engine(model=model, new_tokens=new_tokens, window=0.02, batch=sorted({*batches}))
+    description = llama.load()
+    assert description.columns["kv_bytes_per_token"] == kv_bytes
+    assert description.facts["slots"] >= 2 * max(batches)
     post, asked = llama.server.post, []
     llama.server.post = lambda path, body: asked.append(body) or post(path, body)
 
     def marked(batch, edge):
         return visit(batch, lambda: asked.append("edge") or edge())
 
-    for batch in (3, 1, 4, 3):
+    for batch in batches:
         asked.clear()
         tokens, prompt, new, steps = counted(llama, marked, batch)
         assert tokens == new == batch * steps > 0 and prompt == tokens / new_tokens

@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.settings.options import parse_options
 from energy.store.folder import read_manifest
+from energy_backends.engines.launched.program import Program
 from energy_backends.engines.launched.vllm.engine import VllmEngine
 from energy_backends.engines.launched.vllm.lockstep import GatedLockStep
 from energy_backends.engines.launched.vllm.report import read_report
@@ -39,6 +41,13 @@ RUN = [
     *("run", "--engine", "vllm", "--engine-path", PROGRAM, "--backend", "cpu", "--model", MODEL),
     *("--dtype", "bfloat16", *(f"--engine-option={option}" for option in OPTIONS)),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _shared_bytecode(monkeypatch, tmp_path_factory):
+    """Where Python keeps no bytecode, compiling vLLM's modules is most of each process's start."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
 
 
 def counters(server):
@@ -109,7 +118,9 @@ def work_without_the_cache():
     options = {"backend": "cpu", "engine_path": PROGRAM, "model": MODEL, "dtype": "bfloat16"}
     options |= {"workload": "serve", "prompt_tokens": 70, "new_tokens": NEW_TOKENS}
     settings = Settings(**parse_options(options | {"engine_option": OPTIONS}))
-    with closing(VllmEngine(settings)) as engine:
+    with patch.object(Program, "ask", return_value="0.35.0"):  # or vLLM is imported once more
+        engine = VllmEngine(settings)
+    with closing(engine):
         engine.load()
         server, report, done = engine.server, read_report(engine.server.log()), {}
         for name in ("serve", "request", "prefill"):

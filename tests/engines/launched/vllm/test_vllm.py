@@ -23,6 +23,9 @@ from energy.store.folder import read_manifest
 from energy_backends.engines.launched.vllm import command
 from energy_backends.engines.launched.vllm.engine import VllmEngine
 from energy_backends.engines.prompts.text import prompt_set
+from energy_backends.meters.nvidia.meter import NvmlMeter
+from energy_backends.nvidia import uuids_used_by
+from fakes import nvml
 from fakes.safetensors_headers import MINIMAX, write_headers
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="vLLM does not run on Windows")
@@ -248,29 +251,33 @@ def test_a_build_for_cpus_is_not_credited_to_a_gpu(vllm, monkeypatch, version, b
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("env", "options", "boards"),
-    [
-        ({}, {}, (0, 1, 2, 3)),
-        ({"CUDA_VISIBLE_DEVICES": "7,2,5,4,0"}, {}, (7, 2, 5, 4)),
-        ({}, {"gpus": "1,3,5,7"}, (1, 3, 5, 7)),
-    ],
-)
-def test_tensor_parallel_4_meters_its_four_of_eight_boards(
-    vllm, driver, cli_process, env, options, boards
-):
+def test_tensor_parallel_4_meters_its_four_of_eight_boards(vllm, driver_here, cli, monkeypatch):
+    driver_here(gpus=8, watts=20)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,2,5,4,0")
     short = {"batch": 2, "window": 0.5, "engine_option": "tensor-parallel-size=4"}
-    run = words(vllm(platform="cuda"), **short, **options)
-    done = cli_process(*run, env=driver(gpus=8, watts=20) | env)
+    done = cli(*words(vllm(platform="cuda"), **short))
     assert done.returncode == 0, done.stderr
     row = energy.load("run").iloc[0]
     assert (row.meter, row.n_devices, row.device) == ("nvml", 4, "Simulated GPU")
-    assert row.power_w == approx(sum(20 * (board + 1) for board in boards), rel=0.01)
+    assert row.power_w == approx(sum(20 * (board + 1) for board in (7, 2, 5, 4)), rel=0.01)
     assert not flags_of(row) & {"shared_device", "sharing_unknown", "unmetered_gpus"}
 
 
-@pytest.mark.slow
-def test_more_workers_than_gpus_are_refused_before_vllm_starts(vllm, driver, cli_process):
-    done = cli_process(*words(vllm(platform="cuda"), engine_option="tp=4"), env=driver(gpus=2))
+@pytest.mark.parametrize(
+    ("options", "boards"), [({}, (0, 1, 2, 3)), ({"gpus": "1,3,5,7"}, (1, 3, 5, 7))]
+)
+def test_it_runs_on_the_boards_that_are_metered(vllm, load, driver_here, options, boards):
+    driver_here(gpus=8)
+    engine, _ = load(vllm(platform="cuda"), backend="cuda", engine_option="tp=4", **options)
+    with closing(NvmlMeter(engine.target, engine.settings)) as meter:
+        conditions = meter.conditions()
+    used = uuids_used_by(engine.target.pids)
+    assert sorted(conditions.cards) == sorted(used) == list(map(nvml.uuid, boards))
+    assert not conditions.flags & {"shared_device", "sharing_unknown", "unmetered_gpus"}
+
+
+def test_more_workers_than_gpus_are_refused_before_vllm_starts(vllm, driver_here, cli):
+    driver_here(gpus=2)
+    done = cli(*words(vllm(platform="cuda"), engine_option="tp=4"))
     assert (done.returncode, "this process sees 2" in done.stderr) == (2, True)
     assert not Path("started.json").exists()
