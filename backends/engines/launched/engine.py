@@ -16,7 +16,7 @@ from energy.workloads import workload_of
 from ... import nvidia
 from ..server.serving import Serving
 from .lockstep import LockStep
-from .process import LaunchedServer, Refused
+from .process import ErrorResponse, LaunchedServer
 from .program import Program
 
 
@@ -102,7 +102,7 @@ class LaunchedEngine(ABC):
                 yield
             except EnergyError as error:
                 # A request may have failed because the server is dying.
-                if self.serving or isinstance(error, Refused):
+                if self.serving or isinstance(error, ErrorResponse):
                     self.server.check_alive(wait_s=1)
                 raise
         except EnergyError as error:

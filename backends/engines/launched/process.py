@@ -44,7 +44,7 @@ class ServerDied(EnergyError):
         self.status, self.log = status, log
 
 
-class Refused(EnergyError):
+class ErrorResponse(EnergyError):
     """The server lives, and answered a request with an error."""
 
     def __init__(self, name: str, status: int, answer: str) -> None:
@@ -122,7 +122,7 @@ class LaunchedServer:
             raise self._failure("broke off an answer", "Mend what the log names.") from None
         if status != 200:
             self.check_alive(wait_s=0.2)
-            raise Refused(self.name, status, answer.decode(errors="replace"))
+            raise ErrorResponse(self.name, status, answer.decode(errors="replace"))
         return answer
 
     def _wait_until_healthy(self) -> None:

@@ -12,8 +12,8 @@ import aiohttp
 from energy.errors import EnergyError
 
 from ...address import NETWORK_ERRORS, Address, network_reason
-from .answer import SEE_LOG, Failure, Request, TooLong, is_plain_token
 from .dialect import CHAT, COMPLETIONS
+from .request import SEE_LOG, Failure, Request, TooLong, is_plain_token
 
 MOST_THOUGHT = 1 << 17  # some servers do not count reasoning toward `max_tokens`
 _REMEDIES = {

@@ -12,11 +12,11 @@ from energy.errors import UsageError
 from energy.settings import Settings, private
 
 from ..prompts.text import prompt_set
-from .answer import Failure, Request
 from .client import Client
 from .dialect import CHAT, COMPLETIONS, CacheBypass, Dialect
 from .fitted_prompts import FittedPrompts
 from .own_prompts import OwnPrompts
+from .request import Failure, Request
 from .traffic import Traffic, probe, with_traffic
 
 Listed = dict[str, Any]  # an entry of /v1/models
@@ -42,7 +42,7 @@ _NOT_UNDERSTOOD = (400, 404, 405, 422, 501)
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerProfile:
     dialect: Dialect
     prompts: FittedPrompts | OwnPrompts
     alone_s: float  # the latency of a request that has the server to itself
@@ -51,7 +51,7 @@ class Server:
     facts: Facts
 
 
-def discover(client: Client, settings: Settings, own: OwnPrompts | None) -> Server:
+def discover(client: Client, settings: Settings, own: OwnPrompts | None) -> ServerProfile:
     listed = client.models()
     if not settings.model and _is_mlx(client, listed):
         asked, model = _MLX_DEFAULT, _mlx_model(listed)
@@ -87,7 +87,7 @@ def discover(client: Client, settings: Settings, own: OwnPrompts | None) -> Serv
         "ignore_eos": dialect.ignore_eos,
     }
     times_s = alone.ended_s - alone.sent_s, alone.chunks_s[0] - alone.sent_s
-    return Server(dialect, prompts, *times_s, columns | _sizes(model), facts)
+    return ServerProfile(dialect, prompts, *times_s, columns | _sizes(model), facts)
 
 
 def _software(client: Client, owner: str, fingerprint: str) -> tuple[str, Facts]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from energy.backend import Window
 from energy.errors import EnergyError
 
-from .answer import Request
-from .loads import Stretch
+from .loads import LoadInterval
+from .request import Request
 
 # One answer's last chunk can arrive just after its successor's first. A count of requests that
 # holds for less than this share of the busy time is put down to that.
@@ -26,7 +26,7 @@ SHORTFALL = 0.03  # of the arrivals
 
 
 def window_of(
-    stretch: Stretch,
+    interval: LoadInterval,
     requests: Sequence[Request],
     late_s: Sequence[float],
     new_tokens: int,
@@ -36,7 +36,7 @@ def window_of(
 
     With `natural` lengths, the model may end an answer before `new_tokens`.
     """
-    start_s, end_s = stretch.start_s, stretch.end_s
+    start_s, end_s = interval.start_s, interval.end_s
     answers = [request for request in requests if not request.failure]
     shares = [share_between(answer, start_s, end_s) for answer in answers]
     tokens = sum(share * a.new_tokens for share, a in zip(shares, answers, strict=True))
@@ -63,7 +63,7 @@ def window_of(
         columns |= {"achieved_batch": achieved, "peak_batch": peak}
 
     failed = sum(start_s < r.ended_s <= end_s for r in requests if r.failure)
-    behind = stretch.arrivals - sum(shares) - failed
+    behind = interval.arrivals - sum(shares) - failed
     raised = {
         "failed_requests": columns["errors"] > 0,
         "short_output": any(
@@ -71,11 +71,11 @@ def window_of(
             for answer in inside
         ),
         "uneven_stream": step_s is None and any(answer.new_tokens > 1 for answer in inside),
-        "client_limited": stretch.unsent > 0
-        or stretch.client_cpu_s > CLIENT_CPU * (end_s - start_s)
+        "client_limited": interval.unsent > 0
+        or interval.client_cpu_s > CLIENT_CPU * (end_s - start_s)
         or _client_delay_s(inside, late_s) > CLIENT_DELAY * columns["latency_s"],
         # The work in progress at the two edges differs by chance, by about its square root.
-        "overloaded": behind > max(SHORTFALL * stretch.arrivals, math.sqrt(achieved), 1)
+        "overloaded": behind > max(SHORTFALL * interval.arrivals, math.sqrt(achieved), 1)
         and not _ever_idle(requests, start_s, end_s),
     }
     return Window(start_s, end_s, tokens, columns, frozenset(filter(raised.get, raised)))

@@ -4,8 +4,8 @@ import asyncio
 from itertools import cycle, islice
 
 from ..prompts.text import Texts
-from .answer import TooLong
 from .dialect import Dialect, tagged
+from .request import TooLong
 from .traffic import Traffic
 
 LEAST, MOST = 16, 1024  # texts in use; a larger batch tells its sequences apart by their tags

@@ -14,7 +14,7 @@ from time import perf_counter, thread_time
 
 from energy.backend import Visit
 
-from .answer import Request
+from .request import Request
 from .traffic import TICK_S, Traffic
 
 # A thousand requests that begin together end together, and their slots would stand empty while the
@@ -30,7 +30,7 @@ WARM_SERVICES = 20  # ...or, as an overload has no longest, this many of a lone 
 
 
 @dataclass(frozen=True)
-class Stretch:
+class LoadInterval:
     start_s: float
     end_s: float
     client_cpu_s: float
@@ -40,7 +40,7 @@ class Stretch:
 
 async def hold_concurrency(
     traffic: Traffic, send: Callable[[], Request], visit: Visit, alone_s: float
-) -> Stretch:
+) -> LoadInterval:
     """Replace each request as it ends. One repeat is `batch` answers.
 
     `alone_s` is the latency of a request that has the server to itself.
@@ -80,9 +80,9 @@ async def hold_concurrency(
             whole = answered % batch == 0 or last_failure_s > start_s  # failures break the cycle
             if whole and answer.ended_s - start_s >= visit.seconds:
                 break
-        stretch = Stretch(start_s, visit.edge(), thread_time() - cpu_s)
-        await until_reported(visit, stretch.end_s)
-        return stretch
+        interval = LoadInterval(start_s, visit.edge(), thread_time() - cpu_s)
+        await until_reported(visit, interval.end_s)
+        return interval
     finally:
         holding = False
 
@@ -92,9 +92,9 @@ async def hold_rate(
     send: Callable[[], Request],
     visit: Visit,
     alone_s: float,
-    most_flying: int,
+    most_in_flight: int,
     rng: Random,
-) -> Stretch:
+) -> LoadInterval:
     """Send requests at random times, whatever became of earlier ones. One repeat is the pattern."""
     rate = visit.rate_per_s or 1.0
     least, most = PATTERN_ARRIVALS
@@ -111,7 +111,7 @@ async def hold_rate(
             if (due_s := began_s + repeat * period_s + pattern[place]) > now_s:
                 await asyncio.sleep(due_s - perf_counter())
                 now_s = perf_counter()
-            if len(traffic.flying) < most_flying:
+            if len(traffic.in_flight) < most_in_flight:
                 send()
             else:
                 unsent += 1
@@ -131,9 +131,9 @@ async def hold_rate(
             repeats += 1
             await asyncio.sleep(start_s + repeats * period_s - perf_counter())
         end_s, cpu_s = visit.edge(), thread_time() - cpu_s
-        stretch = Stretch(start_s, end_s, cpu_s, repeats * len(pattern), unsent)
-        await until_reported(visit, stretch.end_s)
-        return stretch
+        interval = LoadInterval(start_s, end_s, cpu_s, repeats * len(pattern), unsent)
+        await until_reported(visit, interval.end_s)
+        return interval
     finally:
         arriving.cancel()
 

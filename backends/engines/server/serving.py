@@ -17,13 +17,13 @@ from energy.settings import Settings
 from energy.settings.batches import LARGEST
 
 from ...address import Address
-from .answer import Request
 from .client import Client
 from .discover import discover
 from .figures import window_of
 from .fitted_prompts import FittedPrompts
-from .loads import Stretch, hold_concurrency, hold_rate, until_reported
+from .loads import LoadInterval, hold_concurrency, hold_rate, until_reported
 from .own_prompts import OwnPrompts, text_of
+from .request import Request
 from .traffic import Traffic, probe, with_traffic
 
 OTHER_FILES = 128  # kept free for the run folder and the meters
@@ -39,7 +39,7 @@ class Serving:
         self._rng = Random(settings.seed)
         self._own = OwnPrompts(settings.prompts, settings.seed) if settings.prompts else None
         self._warned = False
-        self._most_flying = _allow_connections()
+        self._most_in_flight = _allow_connections()
         if settings.batch and not settings.rate:
             self._check_batch(max(settings.batch))
 
@@ -87,10 +87,10 @@ class Serving:
         def send() -> Request:
             return traffic.send(server.dialect, server.prompts.draw(), new_tokens)
 
-        def hold(visit: Visit) -> Coroutine[Any, Any, Stretch]:
+        def hold(visit: Visit) -> Coroutine[Any, Any, LoadInterval]:
             if visit.batch:
                 return hold_concurrency(traffic, send, visit, server.alone_s)
-            return hold_rate(traffic, send, visit, server.alone_s, self._most_flying, self._rng)
+            return hold_rate(traffic, send, visit, server.alone_s, self._most_in_flight, self._rng)
 
         if visit.warming:  # a lead-in without end, which is broken off
             holding = asyncio.create_task(hold(replace(visit, lead_in_s=math.inf)))
@@ -100,20 +100,20 @@ class Serving:
                 holding.cancel()
                 await asyncio.wait([holding])
             return Window(began_s, perf_counter(), 0)
-        stretch = await hold(visit)
+        interval = await hold(visit)
         # Token counts come at an answer's end, so wait for those with tokens in the window.
         streams = any(request.streamed for request in traffic.ended)
 
         def needed(request: Request) -> bool:
             if not streams:
-                return request.sent_s < stretch.end_s
-            return bool(request.chunks_s) and request.chunks_s[0] <= stretch.end_s
+                return request.sent_s < interval.end_s
+            return bool(request.chunks_s) and request.chunks_s[0] <= interval.end_s
 
         await traffic.finish(needed)
         if self._own:
             self._warn_if_cut([request for request in traffic.ended if not request.failure])
         return window_of(
-            stretch, traffic.ended, traffic.late_s, new_tokens, natural=bool(self._own)
+            interval, traffic.ended, traffic.late_s, new_tokens, natural=bool(self._own)
         )
 
     def _warn_if_cut(self, answers: list[Request]) -> None:
@@ -127,9 +127,9 @@ class Serving:
             )
 
     def _check_batch(self, batch: int) -> None:
-        if batch > self._most_flying:
+        if batch > self._most_in_flight:
             raise EnergyError(
-                f"Batch {batch:,} needs more than the {self._most_flying:,} connections "
+                f"Batch {batch:,} needs more than the {self._most_in_flight:,} connections "
                 "that this process may open.",
                 "Raise the hard limit on open files (`ulimit -Hn`), or lower --batch.",
             )

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from energy.errors import EnergyError
 
-from .answer import Failure, Request
 from .client import Client
 from .dialect import Dialect, Prompt, tagged
+from .request import Failure, Request
 
 TICK_S = 0.05
 FAILING_S = 5.0  # give up once every request sent over this long has failed...
@@ -22,7 +22,7 @@ T = TypeVar("T")
 class Traffic:
     def __init__(self, client: Client) -> None:
         self._client, self._timeout_s = client, client.timeout_s
-        self.flying: dict[Request, asyncio.Task[None]] = {}  # the oldest first
+        self.in_flight: dict[Request, asyncio.Task[None]] = {}  # the oldest first
         self.ended: list[Request] = []  # answered or failed; not those that we abandoned
         self.on_end: Callable[[Request], None] = lambda _: None
         self.late_s: list[float] = []  # how late the event loop woke for each tick
@@ -40,7 +40,7 @@ class Traffic:
                 return working.result()
             finally:
                 self.on_end = lambda _: None
-                tasks = [working, watch, *self.flying.values()]
+                tasks = [working, watch, *self.in_flight.values()]
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
@@ -48,14 +48,14 @@ class Traffic:
     def send(self, dialect: Dialect, prompt: Prompt, new_tokens: int) -> Request:
         request = Request(perf_counter())
         asking = self._client.stream(request, dialect.route, dialect.body(prompt, new_tokens))
-        self.flying[request] = task = asyncio.create_task(asking)
+        self.in_flight[request] = task = asyncio.create_task(asking)
         task.add_done_callback(lambda _: self._end(request))
         return request
 
     async def ask(self, dialect: Dialect, prompt: Prompt, new_tokens: int) -> Request:
         """One request on its own. Raises its Failure."""
         request = self.send(dialect, prompt, new_tokens)
-        await asyncio.wait([self.flying[request]])
+        await asyncio.wait([self.in_flight[request]])
         if request.failure:
             self._failures.clear()
             raise request.failure
@@ -64,18 +64,18 @@ class Traffic:
     async def finish(self, needed: Callable[[Request], bool]) -> None:
         """Wait for the needed requests, and abandon the others."""
         self.on_end = lambda _: None
-        for request, task in self.flying.items():
+        for request, task in self.in_flight.items():
             if not needed(request):
                 task.cancel()
-        if self.flying:
-            await asyncio.wait(self.flying.values())
+        if self.in_flight:
+            await asyncio.wait(self.in_flight.values())
 
     def oldest_s(self, now_s: float) -> float:
         """When the oldest request in flight was sent; now, if there is none."""
-        return next((request.sent_s for request in self.flying), now_s)
+        return next((request.sent_s for request in self.in_flight), now_s)
 
     def _end(self, request: Request) -> None:
-        task = self.flying.pop(request)
+        task = self.in_flight.pop(request)
         if task.cancelled():
             if not request.failure:
                 return
@@ -119,13 +119,13 @@ class Traffic:
             raise EnergyError(f"{last.cause} {count} requests in a row failed.", last.remedy)
 
     def _check_silence(self, now_s: float) -> None:
-        begun = [request for request in self.flying if request.chunks_s]
+        begun = [request for request in self.in_flight if request.chunks_s]
         heard_s = max([self._answer_heard_s, *(request.heard_s for request in begun)])
         if now_s - heard_s > self._timeout_s:
             raise self._client.stalled()
         # Waiting in a queue is no fault, until much later requests have been served first.
         served_to_s = max([self._answer_sent_s, *(request.sent_s for request in begun)])
-        for request, task in self.flying.items():
+        for request, task in self.in_flight.items():
             if (now_s if request.chunks_s else served_to_s) - request.heard_s > self._timeout_s:
                 request.failure = Failure("The server left a request unanswered.")
                 task.cancel()

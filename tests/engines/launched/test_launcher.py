@@ -12,7 +12,7 @@ import pytest
 
 from energy.errors import EnergyError, UsageError
 from energy_backends.engines.launched.metrics import Metrics
-from energy_backends.engines.launched.process import LaunchedServer, Refused, ServerDied
+from energy_backends.engines.launched.process import ErrorResponse, LaunchedServer, ServerDied
 from energy_backends.engines.launched.program import Program, option_flags
 from fakes import launched_server
 
@@ -57,7 +57,7 @@ def test_sigkill_of_the_tool_ends_the_whole_tree(survivors):
 def test_a_death_quotes_the_log_without_the_key_and_ends_the_orphans(survivors):
     with closing(started()) as server:
         worker = psutil.Process(get(server, "/")["worker"])
-        with pytest.raises(Refused, match="status 400"):
+        with pytest.raises(ErrorResponse, match="status 400"):
             get(server, "/wrong")
         with pytest.raises(ServerDied, match=r"(?s)status 3.*the last words") as died:
             get(server, "/die")

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from energy_backends.engines.server.answer import Failure, TooLong
 from energy_backends.engines.server.fitted_prompts import FittedPrompts
+from energy_backends.engines.server.request import Failure, TooLong
 
 
 def tokens(text):

@@ -12,10 +12,10 @@ from pytest import approx
 
 import energy
 from energy.errors import EnergyError
-from energy_backends.engines.server.answer import Request
 from energy_backends.engines.server.figures import decoding, window_of
 from energy_backends.engines.server.fitted_prompts import FittedPrompts
-from energy_backends.engines.server.loads import Stretch, arrival_pattern
+from energy_backends.engines.server.loads import LoadInterval, arrival_pattern
+from energy_backends.engines.server.request import Request
 
 
 def answer(sent_s, chunks_s, tokens=None):
@@ -62,7 +62,7 @@ def test_streams_that_hide_when_tokens_were_made_give_a_speed_but_no_timing(simu
 
 def test_a_first_token_alone_and_the_rest_in_one_chunk_is_timed_rightly():
     answers = [answer(i, [i + 0.01, i + 1], tokens=100) for i in range(12)]
-    assert window_of(Stretch(1, 11, 0), answers, [], 100).columns["ms_per_token"] == approx(10)
+    assert window_of(LoadInterval(1, 11, 0), answers, [], 100).columns["ms_per_token"] == approx(10)
 
 
 def test_a_server_that_counts_with_every_chunk_is_timed_whatever_its_chunks(simulate):
@@ -161,7 +161,7 @@ def test_short_patterns_tell_an_overload_and_agree_with_queueing_theory(load, ov
     rng, flags, latencies_s = Random(0), Counter(), []
     for _ in range(200):
         answers = list(one_slot(arrival_pattern(25, load, rng), 25 / load, 1.0, 3))
-        window = window_of(Stretch(3.3, 3.3 + 25 / load, 0.0, arrivals=25), answers, [], 8)
+        window = window_of(LoadInterval(3.3, 3.3 + 25 / load, 0.0, arrivals=25), answers, [], 8)
         flags.update(window.flags)
         latencies_s.append(window.columns["latency_s"])
     assert flags["overloaded"] == overloaded
@@ -185,7 +185,7 @@ def test_a_late_last_chunk_does_not_raise_the_peak():
 )
 def test_a_client_that_is_busy_or_usually_late_is_flagged(cpu_s, late_s, limited):
     answers = [answer(i, [i + 0.5, i + 1]) for i in range(12)]
-    window = window_of(Stretch(1, 11, cpu_s), answers, late_s, 2)
+    window = window_of(LoadInterval(1, 11, cpu_s), answers, late_s, 2)
     assert window.tokens == 20
     assert ("client_limited" in window.flags) == limited
 

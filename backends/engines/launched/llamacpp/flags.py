@@ -37,7 +37,7 @@ _HELP_LINE = re.compile(r"^(-[\w.-]+(?:, +-[\w.-]+)*)( (?! )[^ ])?", re.MULTILIN
 
 
 @dataclass(frozen=True)
-class Flag:
+class ServerFlag:
     names: tuple[str, ...]  # with their dashes
     takes_value: bool
     common: bool  # in the help's first section
@@ -107,7 +107,7 @@ class CommandLine:
         if words:
             self._chosen[flag.long_name] = words
 
-    def _remedy(self, flag: Flag) -> str:
+    def _remedy(self, flag: ServerFlag) -> str:
         """What to do in place of giving this flag; empty if the user may."""
         names = [name.removeprefix("--") for name in flag.names]
         if any(re.fullmatch(self._open, name) for name in names):
@@ -116,11 +116,11 @@ class CommandLine:
 
 
 @cache
-def _flags_of(build: Build) -> dict[str, Flag]:
+def _flags_of(build: Build) -> dict[str, ServerFlag]:
     help_text = PROGRAM.ask(build.path, "--help")
-    flags: dict[str, Flag] = {}
+    flags: dict[str, ServerFlag] = {}
     for number, section in enumerate(re.split(r"^-----.*", help_text, flags=re.MULTILINE)[1:]):
         for names, value in _HELP_LINE.findall(section):
-            flag = Flag(tuple(re.split(r", +", names)), bool(value), number == 0)
+            flag = ServerFlag(tuple(re.split(r", +", names)), bool(value), number == 0)
             flags |= dict.fromkeys(flag.names, flag)
     return flags

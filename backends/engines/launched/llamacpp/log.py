@@ -109,9 +109,9 @@ def explained(death: ServerDied, model: GgufModel, version: str, gpus: list[Gpu]
             f"See `{NAME} --help`.",
         )
     # On a busy machine the server can end before it has written its log.
-    unheard_of = "error loading model" not in death.log and death.status == 1
-    unheard_of = unheard_of and model.architecture not in gguf.MODEL_ARCH_NAMES.values()
-    if unheard_of or "unknown model architecture" in death.log:
+    unknown_arch = "error loading model" not in death.log and death.status == 1
+    unknown_arch = unknown_arch and model.architecture not in gguf.MODEL_ARCH_NAMES.values()
+    if unknown_arch or "unknown model architecture" in death.log:
         return EnergyError(
             f"This {NAME}, version {version}, does not know the architecture "
             f"{model.architecture!r}.",

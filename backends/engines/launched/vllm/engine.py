@@ -12,7 +12,7 @@ from energy.specs.shapes import random_config
 from ....nvidia import by_uuid, choose_boards, name_of, nvml
 from ...hub import locate
 from ..engine import LaunchedEngine
-from ..process import Refused, ServerDied
+from ..process import ErrorResponse, ServerDied
 from . import command
 from .lockstep import GatedLockStep
 from .report import read_report, root_cause, sizes, snapshot
@@ -84,7 +84,7 @@ class VllmEngine(LaunchedEngine):
 
     def explain(self, error: EnergyError) -> EnergyError:
         # Below 0, a signal ended it. The web server answers 500 once its engine has died.
-        if not isinstance(error, ServerDied | Refused) or error.status < 0:
+        if not isinstance(error, ServerDied | ErrorResponse) or error.status < 0:
             return error
         if 300 <= error.status < 500 or not (cause := root_cause(self.server.log())):
             return error
