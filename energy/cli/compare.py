@@ -26,7 +26,7 @@ from energy.findings.limits import targets_of
 from energy.findings.selection import some_of
 from energy.report.export import page
 from energy.report.text.comparison import summarise_comparison
-from energy.results.columns import conform
+from energy.results.rows import conform
 from energy.results.sweeps import one_sweep
 from energy.sources.load import open_source
 from energy.sources.runs import folders_of, with_own_names

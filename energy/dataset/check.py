@@ -10,8 +10,7 @@ from energy.dataset.problems import Findings, Problem, copied_runs, faults_of, p
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import EnergyError
 from energy.readers.sweeps.read import read_table
-from energy.results.columns import conform
-from energy.results.rows import Row, flags_of, rows_of
+from energy.results.rows import Row, conform, flags_of, rows_of
 from energy.results.stored import read_stored
 from energy.sources.inputs import DESCRIPTOR, find_inputs
 from energy.sources.shipped import MEASURED, REFERENCE, credit_for

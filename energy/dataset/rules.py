@@ -9,13 +9,12 @@ from pathlib import Path
 from energy.dataset.personal import personal_cells
 from energy.dataset.problems import Problem, key, problem
 from energy.flags import FLAGS, flag_named, in_order
+from energy.power.sensor import WHOLE_MACHINE
 from energy.results.columns import COLUMNS, WITH_INTERVAL
 from energy.results.quality import flag_rows
 from energy.results.roofs import roof_shares, roofline_of, roofs_exceeded
 from energy.results.rows import Row, first_known, flags_of, known
 from energy.results.savings import summarise_rows
-
-WHOLE_MACHINE = ("system", "wall")
 
 # The limits are generous: they catch a slipped unit or digit, and pass every real machine.
 MOST_W_A_DEVICE = 5000  # at the wall, with its share of the host

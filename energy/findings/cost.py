@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from energy.power.sensor import WHOLE_MACHINE
 from energy.words import count, listed
 
 JOULES_PER_KWH = 3.6e6
-_WHOLE_MACHINE = ("system", "wall")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def with_costs(results: pd.DataFrame, tariff: Tariff) -> pd.DataFrame:
         kwh = results["j_per_request"] * 1e3 / JOULES_PER_KWH * tariff.pue
         rates = {"wh": 1e3, "cost": tariff.price_per_kwh, "gco2": tariff.gco2_per_kwh}
         costs |= {f"{n}_per_k_requests": kwh * r for n, r in rates.items() if r is not None}
-    partial = ~results["boundary"].isin(_WHOLE_MACHINE)
+    partial = ~results["boundary"].isin(WHOLE_MACHINE)
     return results.assign(**costs, cost_is_lower_bound=partial.astype(int))
 
 

@@ -11,8 +11,17 @@ from scipy.optimize import nnls
 from energy.errors import EnergyError, UsageError
 from energy.flags import join_flags
 from energy.power.trace import Floats
-from energy.results.columns import CONSTANT_IN_A_SWEEP, conform
-from energy.results.rows import Row, first_known, flags_of, measured, rows_of
+from energy.results.columns import CONSTANT_IN_A_SWEEP
+from energy.results.rows import (
+    Row,
+    first_known,
+    flags_of,
+    load_key,
+    measured,
+    row_of,
+    rows_of,
+    table_of,
+)
 from energy.results.sweeps import one_sweep
 from energy.words import count, energy_unit, figure, item, percent
 
@@ -80,7 +89,7 @@ def predict(
                 "largest batch measured), or measure more sizes.",
             )
     predicted = [_predicted(rows, curve, batch) for batch in wanted]
-    return conform(pd.DataFrame([*every, *predicted]).sort_values("batch", kind="stable"))
+    return table_of(sorted([*every, *predicted], key=load_key))
 
 
 def describe_curve(rows: list[Row], curve: Curve) -> str:
@@ -120,4 +129,4 @@ def _predicted(rows: list[Row], curve: Curve, batch: int) -> Row:
     row |= {"batch": batch, "j_per_token": value, "j_per_token_lo": low, "j_per_token_hi": high}
     for end, joule in (("", value), ("_lo", high), ("_hi", low)):
         row[f"total_saving_pct{end}"] = 100 * (1 - joule / joules[0])
-    return row | {"flags": join_flags(flags_of(*rows) | {"predicted"})}
+    return row_of(row | {"flags": join_flags(flags_of(*rows) | {"predicted"})})

@@ -8,8 +8,8 @@ import pandas as pd
 from energy.errors import UsageError
 from energy.findings.selection import Conditions, parse_conditions, select
 from energy.flags import FLAGS, join_flags, split_flags
-from energy.results.columns import Role, conform, names_with
-from energy.results.rows import Row, known, stated
+from energy.results.columns import Role, names_with
+from energy.results.rows import Row, conform, known, stated
 from energy.workloads import workload_of
 
 Key = tuple[object, ...]  # None stands for what is not stated

@@ -11,6 +11,7 @@ BOUNDARIES: dict[str, str] = {
     "system": "the whole machine, DC side",
     "wall": "the whole machine, AC side",
 }
+WHOLE_MACHINE = ("system", "wall")
 
 
 class Reading(NamedTuple):

@@ -7,8 +7,6 @@ from enum import Enum, auto
 from statistics import fmean
 from typing import Any, Literal
 
-import pandas as pd
-
 from energy.power.sensor import BOUNDARIES
 from energy.workloads import WORKLOADS
 
@@ -180,21 +178,3 @@ CONSTANT_IN_A_SWEEP = names_with(PER_RUN, SETUP, IMPLIED)
 KEY = ["run_id", "workload", "boundary", *LOADS]  # rows with equal keys are rounds
 WINDOW_FIGURES = [column.name for column in COLUMNS if column.per_window]
 WITH_INTERVAL = [name for name in NAMES if f"{name}_lo" in BY_NAME]
-
-
-def conform(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with exactly these columns, in order and typed.
-
-    Text is `object`, integers are nullable `Int64`, and a missing text or number is NaN.
-    """
-    table = table.reindex(columns=NAMES).reset_index(drop=True)
-    typed = {}
-    for column in COLUMNS:
-        values = table[column.name]
-        if column.type == "string":
-            values = values.astype(object).where(values.notna() & (values != ""), float("nan"))
-        else:
-            values = values.astype("float64")
-        typed[column.name] = values.round().astype("Int64") if column.type == "integer" else values
-    typed["flags"] = typed["flags"].where(typed["flags"].notna(), "")
-    return pd.DataFrame(typed)

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from energy.flags import join_flags, split_flags
-from energy.results.columns import COLUMNS, LOADS, conform
+from energy.results.columns import COLUMNS, LOADS, Column
 
 # It has every column. A missing number is NaN, which fails every comparison; missing text is "".
 Row = dict[str, Any]
@@ -44,7 +45,22 @@ def rows_of(table: pd.DataFrame, by_load: bool = True) -> list[Row]:
 
 
 def table_of(rows: Iterable[Row]) -> pd.DataFrame:
-    return conform(pd.DataFrame(list(rows)))
+    """The results table: exactly its columns, in order and typed."""
+    rows = list(rows)
+    return pd.DataFrame({c.name: _typed(c, [row[c.name] for row in rows]) for c in COLUMNS})
+
+
+def _typed(column: Column, cells: list[Any]) -> Any:
+    """Text is `object`, integers are nullable `Int64`, and a missing text or number is NaN."""
+    if column.type == "string":
+        missing = "" if column.name == "flags" else math.nan
+        return pd.Series([cell or missing for cell in cells], dtype=object)
+    numbers = np.array(cells, dtype=float)
+    return pd.array(numbers.round(), "Int64") if column.type == "integer" else numbers
+
+
+def conform(table: pd.DataFrame) -> pd.DataFrame:
+    return table_of(rows_of(table, by_load=False))
 
 
 def load_key(row: Row) -> tuple[float, ...]:

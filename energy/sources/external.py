@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from energy.errors import EnergyError, UsageError
-from energy.power.sensor import Reading, Sensor, sensors_by_boundary
+from energy.power.sensor import WHOLE_MACHINE, Reading, Sensor, sensors_by_boundary
 from energy.power.trace import Trace
 from energy.readers.logs.align import Alignment
 from energy.readers.logs.log import PowerLog
@@ -128,7 +128,7 @@ def _doubts(folder: Path, boundary: str) -> list[str]:
     results = read_results(folder)
     measured = results[~results["flags"].str.contains("estimated")]
     watts = measured.groupby("boundary")["power_w"].mean()
-    if boundary in ("system", "wall") and watts.get(boundary, math.inf) < 0.8 * watts.max():
+    if boundary in WHOLE_MACHINE and watts.get(boundary, math.inf) < 0.8 * watts.max():
         return [
             f"The log reads {watts[boundary]:.3g} W, less than the {watts.max():.3g} W at the "
             f"boundary {watts.idxmax()}. Check its unit, and that it is of this machine."

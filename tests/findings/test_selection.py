@@ -3,7 +3,7 @@ import pytest
 
 from energy.errors import UsageError
 from energy.findings.selection import select
-from energy.results.columns import conform
+from energy.results.rows import conform
 
 TABLE = conform(
     pd.DataFrame(

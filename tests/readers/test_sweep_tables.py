@@ -10,8 +10,8 @@ import pytest
 from pytest import approx
 
 import energy
-from energy.results.columns import conform
 from energy.results.formats import to_csv
+from energy.results.rows import conform
 
 BATCHED_BENCH = """\
 main: n_kv_max = 2048, n_batch = 2048, n_ubatch = 512

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import energy
-from energy.results.columns import NAMES, conform
+from energy.results.columns import NAMES
+from energy.results.rows import conform
 from energy.settings import Settings
 from energy.store import folder as store
 from energy.store.derive import window_spans
