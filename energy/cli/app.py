@@ -1,11 +1,14 @@
 """The `energy` command, and the one place where an error becomes a message."""
 
+import gc
 import io
 import signal
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib import import_module
 from inspect import getdoc
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -49,10 +52,21 @@ class _Command(TyperCommand):
         return []
 
 
+@cache
+def _import_command(name: str) -> ModuleType:
+    """What imports make is never garbage, and searching it for some is slow, also at exit."""
+    gc.disable()
+    try:
+        return import_module(f"energy.cli.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyCommands(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         summary = COMMANDS[name]
-        module = import_module(f"energy.cli.{name}")
+        module = _import_command(name)
         command, holder = getattr(module, name), typer.Typer(rich_markup_mode=None)
         if isinstance(command, typer.Typer):
             holder.add_typer(command, name=name, help=summary)

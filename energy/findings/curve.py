@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
+import scipy  # its parts load on first use, so that a small report starts quickly
 
 from energy.errors import EnergyError, UsageError
 from energy.flags import join_flags
@@ -59,7 +59,7 @@ def fit_curve(rows: list[Row]) -> Curve | None:
 
 def _fit_at(k: float, terms: tuple[int, int], batch: Floats, joules: Floats) -> Curve:
     shares = np.column_stack([batch**-k, np.ones(len(batch))]) * terms / joules[:, None]
-    a, b = weights = nnls(shares, np.ones(len(batch)))[0]
+    a, b = weights = scipy.optimize.nnls(shares, np.ones(len(batch)))[0]
     return Curve(float(a), float(k), float(b), math.sqrt((np.log(shares @ weights) ** 2).mean()))
 
 

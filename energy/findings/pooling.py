@@ -4,7 +4,7 @@ import math
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from scipy.special import stdtrit
+import scipy  # its parts load on first use, so that a small report starts quickly
 
 from energy.results.columns import column_of
 from energy.results.rows import Row, known
@@ -52,7 +52,7 @@ def ratio_of(runs: list[Row], baseline: list[Row], name: str) -> Estimate:
     total = sum(part.size for part in parts)
     if not total > 0:
         return Estimate(ratio, ratio + total, ratio + total)
-    factor = math.exp(min(stdtrit(_freedom(parts), 0.975) * math.sqrt(total), 100))
+    factor = math.exp(min(scipy.special.stdtrit(_freedom(parts), 0.975) * math.sqrt(total), 100))
     return Estimate(ratio, ratio / factor, ratio * factor)
 
 
@@ -95,7 +95,9 @@ def _with_a_lone_run(alone: Row, several: list[Row], name: str) -> list[_Varianc
 def _over_rounds(run: Row, name: str) -> _Variance:
     """From the upper end, because the lower one may have been clipped at zero."""
     freedom = run["repeats"] - 1 if run["repeats"] > 1 else 1000  # a table's own interval
-    error = (run.get(f"{name}_hi", math.nan) / run[name] - 1) / stdtrit(freedom, 0.975)
+    error = (run.get(f"{name}_hi", math.nan) / run[name] - 1) / scipy.special.stdtrit(
+        freedom, 0.975
+    )
     return _Variance(error**2, freedom)
 
 

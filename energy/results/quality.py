@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+import scipy  # its parts load on first use, so that a small report starts quickly
 
 from energy.results.roofs import roofs_exceeded
 from energy.results.rows import Row, flags_of, known, rows_of, sweep_key, table_of, with_flags
@@ -22,12 +22,14 @@ def rounds_needed(results: pd.DataFrame, tolerance_pct: float) -> int | None:
     """How many more rounds would bring every interval within tolerance, at the spread seen."""
     repeats = results["repeats"].to_numpy(dtype=float)
     width = relative_width_pct(results).to_numpy()
-    spread = width * np.sqrt(repeats) / stdtrit(repeats - 1, 0.975)
+    spread = width * np.sqrt(repeats) / scipy.special.stdtrit(repeats - 1, 0.975)
     if np.isnan(spread).all():
         return None
     worst = int(np.nanargmax(spread))
     total = max(int(repeats[worst]), int((1.96 * spread[worst] / tolerance_pct) ** 2))
-    while stdtrit(total - 1, 0.975) * spread[worst] / math.sqrt(total) > tolerance_pct:
+    while (
+        scipy.special.stdtrit(total - 1, 0.975) * spread[worst] / math.sqrt(total) > tolerance_pct
+    ):
         total += 1
     return total - int(repeats[worst])
 
@@ -83,4 +85,4 @@ def _trends(rounds: pd.DataFrame, name: str) -> bool:
     slope = (x @ y) / (x @ x)
     error = math.sqrt(((y - slope * x) ** 2).sum() / freedom / (x @ x))
     change = abs(slope) * np.ptp(table[:, 1])
-    return bool(change > DRIFT and abs(slope) > stdtrit(freedom, 0.995) * error)
+    return bool(change > DRIFT and abs(slope) > scipy.special.stdtrit(freedom, 0.995) * error)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+import scipy  # its parts load on first use, so that a small report starts quickly
 
 from energy.flags import join_flags
 from energy.results.columns import BY_NAME, COLUMNS, INTERVAL_ENDS, WITH_INTERVAL, Column, Role
@@ -73,7 +73,7 @@ def half_width(values: list[float]) -> float:
     if len(values) < 2:
         return math.nan
     error = np.std(values, ddof=1) / math.sqrt(len(values))
-    return float(stdtrit(len(values) - 1, 0.975) * error)
+    return float(scipy.special.stdtrit(len(values) - 1, 0.975) * error)
 
 
 def _complete(row: Row) -> Row:
@@ -199,7 +199,7 @@ def _half_width_of_difference(one: Rounds, other: Rounds, factor: float) -> floa
     if not variances.any():
         return 0.0
     freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
-    return float(stdtrit(freedom, 0.975) * math.sqrt(variances.sum()))
+    return float(scipy.special.stdtrit(freedom, 0.975) * math.sqrt(variances.sum()))
 
 
 def _set(row: Row, name: str, value: float, half: float) -> None:

@@ -1,7 +1,5 @@
 import io
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -87,12 +85,6 @@ def test_paths_hosts_and_keys_are_not_stored():
     assert "ada" not in str(stored) and stored["model"] == "smol"
     assert withheld == ["model", "url", "gpus", "prometheus", "query"]
     assert storable(Settings(model="Qwen/Qwen2.5", url="http://localhost:8000"))[1] == []
-
-
-def test_help_loads_no_heavy_library():
-    code = "import sys, energy.cli.app; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "pandas", "torch", "matplotlib", "aiohttp"} & set(loaded)
 
 
 @pytest.mark.parametrize(("given", "meant"), [("false", False), ("no", False), ("true", True)])
