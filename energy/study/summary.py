@@ -11,7 +11,7 @@ from energy.findings.limits import best_row
 from energy.flags import join_flags
 from energy.report.text.grids import NOTES, Columns, Grid, Summary, grid, with_interval
 from energy.report.text.subject import coverage
-from energy.results.rows import Row, flags_of, measured, rows_of
+from energy.results.rows import Row, by_run, flags_of, measured, rows_of
 from energy.study.runner import Outcome
 from energy.words import count, energy_unit, figure, item, listed, time_span
 
@@ -57,12 +57,8 @@ def _span(least_s: float, most_s: float) -> str:
 
 def _main_sweeps(results: pd.DataFrame) -> list[list[Row]]:
     """Each run's rows at its first boundary."""
-    sweeps: dict[str, list[Row]] = {}
-    for row in rows_of(results, by_load=False):
-        rows = sweeps.setdefault(row["run_id"], [])
-        if not rows or row["boundary"] == rows[0]["boundary"]:
-            rows.append(row)
-    return list(sweeps.values())
+    runs = by_run(rows_of(results, by_load=False)).values()
+    return [[row for row in rows if row["boundary"] == rows[0]["boundary"]] for rows in runs]
 
 
 def _best_grid(best: list[Row]) -> Grid:
