@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from energy.report.export.page import write_run_page
+from energy.report.html import write_run_page
 from energy.settings.options import parse_options
 from energy.store.derive import read_results
 from energy.sweep.job import Job, run_job

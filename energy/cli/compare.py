@@ -24,7 +24,6 @@ from energy.findings.comparison import compare_runs
 from energy.findings.cost import tariff_of, with_costs
 from energy.findings.limits import targets_of
 from energy.findings.selection import some_of
-from energy.report.export import page
 from energy.report.text.comparison import summarise_comparison
 from energy.results.rows import conform
 from energy.results.sweeps import one_sweep
@@ -61,8 +60,11 @@ def compare(
     sweeps, folders = _open_sweeps(sources, run or [], boundary)
     comparison = compare_runs(sweeps, _batches(at, len(sweeps)), most)
     summary = summarise_comparison(comparison, tariff)
-    drawers = page.comparison_plots(sweeps, comparison)
-    write_files(files, summary, drawers, pd.concat(sweeps), folders)
+    if files.plot or files.html:
+        from energy.report.plots.kinds import comparison_plots  # seaborn is slow to load
+
+        drawers = comparison_plots(sweeps, comparison)
+        write_files(files, summary, drawers, pd.concat(sweeps), folders)
     more: dict[str, Any] = {
         "gaps": [asdict(gap) for gap in comparison.gaps],
         "crossovers": [asdict(one) for found in comparison.crossings.values() for one in found],

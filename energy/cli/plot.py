@@ -8,7 +8,7 @@ from energy.cli import options
 from energy.cli.options import PLOT_ENDINGS, new_file, option, switch
 from energy.cli.printing import say
 from energy.errors import UsageError
-from energy.report.export.page import write_text
+from energy.report.html import write_text
 from energy.report.plots import facets, style
 
 _SIZE = re.compile(r"\s*(\d*\.?\d+)\s*[x×,]\s*(\d*\.?\d+)\s*(in|cm|mm)?\s*", re.IGNORECASE)

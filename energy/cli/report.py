@@ -28,8 +28,7 @@ from energy.findings.cost import tariff_of, with_costs
 from energy.findings.limits import find_limits, targets_of
 from energy.findings.selection import select
 from energy.findings.setups import chosen_rows
-from energy.report.export import page
-from energy.report.export.markup import as_bibtex, paragraph_as_latex
+from energy.report.latex import as_bibtex, paragraph_as_latex
 from energy.report.text.methods import methods_of
 from energy.report.text.summary import summarise_run
 from energy.results.formats import to_json
@@ -116,7 +115,9 @@ def report(
     limits, tariff = find_limits(sweep, None, **asdict(targets)), tariff_of(*astuple(prices))
     summarise = partial(summarise_run, results, limits, found.manifest, sweep=sweep, tariff=tariff)
     if files.plot or files.html:
-        drawers = page.run_plots(sweep, folder, targets_of(**asdict(targets)))
+        from energy.report.plots.kinds import run_plots  # seaborn is slow to load
+
+        drawers = run_plots(sweep, folder, targets_of(**asdict(targets)))
         write_files(files, summarise(), drawers, sweep, folders_of([found]))
     rows = results if whole else sweep
     rows = with_costs(rows, tariff) if tariff else rows

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -10,11 +11,14 @@ from energy.cli.options import FileGroup, Format
 from energy.cli.printing import emit, labelled, print_flags, print_lines, say, table_lines, wrap
 from energy.errors import EnergyError
 from energy.findings.limits import Limit
-from energy.report.export import page
+from energy.report.html import page, write_text
 from energy.report.text.grids import NOTES, Grid, Summary
 from energy.report.text.methods import methods_of
 from energy.results.formats import to_csv, to_json, to_records
 from energy.words import plain
+
+if TYPE_CHECKING:
+    from energy.report.plots.kinds import Drawers
 
 
 def show(
@@ -58,18 +62,18 @@ def _grid_lines(grid: Grid) -> list[str]:
 def write_files(
     files: FileGroup,
     summary: Summary,
-    drawers: page.Drawers,
+    drawers: "Drawers",
     rows: pd.DataFrame,
     folders: dict[str, Path],
 ) -> None:
     if files.plot:
         write_plot(files.plot, files.kind, drawers)
     if files.html:
-        page.write_text(files.html, page.page(summary, drawers.values(), methods_of(rows, folders)))
+        write_text(files.html, page(summary, drawers, methods_of(rows, folders)))
         say(f"Wrote {files.html}")
 
 
-def write_plot(path: Path, kind: str | None, drawers: page.Drawers) -> None:
+def write_plot(path: Path, kind: str | None, drawers: "Drawers") -> None:
     """With no kind given, the first that the table has the columns for."""
     from energy.report.plots.style import save_plot  # only a plot waits for matplotlib
 

@@ -12,7 +12,7 @@ from energy.cli.progress import RunProgress
 from energy.cli.results import limits_document, show
 from energy.errors import EnergyError
 from energy.findings.limits import find_limits
-from energy.report.export.page import write_run_page
+from energy.report.html import write_run_page
 from energy.report.text.summary import summarise_run
 from energy.settings.options import OPTIONS, option_name, parse_options
 from energy.store.derive import read_results

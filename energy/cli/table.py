@@ -9,9 +9,10 @@ from rich.cells import cell_len
 from energy.cli.options import BoundaryOption, SourcesArgument, WhereOption, option
 from energy.cli.printing import GAP, emit, out, pad, print_lines, table_lines, wrap
 from energy.findings.cells import cells_table
-from energy.report.export.markup import as_latex, as_markdown, without_repeats
+from energy.report.latex import as_latex
+from energy.report.markdown import as_markdown
 from energy.report.table import tabulate
-from energy.report.text.pivot import Entry, Pivot, pivot
+from energy.report.text.pivot import Entry, Pivot, pivot, without_repeats
 from energy.results.formats import to_csv, to_json, to_records
 from energy.words import plain
 

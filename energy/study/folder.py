@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from energy.errors import EnergyError
-from energy.report.export.page import write_run_page
+from energy.report.html import write_run_page
 from energy.results.formats import to_json
 from energy.store import place
 from energy.store.derive import counted, read_results

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from energy.errors import UsageError
-from energy.report.export.page import PAGE, write_run_page
+from energy.report.html import PAGE, write_run_page
 from energy.sources.runs import OpenedRun, read_run, results_table
 from energy.store import place
 from energy.store.derive import read_results

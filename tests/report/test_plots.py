@@ -12,7 +12,7 @@ import pytest
 import energy
 from energy import analysis
 from energy.power.trace import Trace
-from energy.report.export import page
+from energy.report import html
 from energy.report.plots.trace import MOST_POINTS, Stretch, plot_trace
 
 HOSTILE = '_$\\oops{$ <script>alert(1)</script> "&\x1b 模型'
@@ -140,11 +140,11 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(said, csv_file, tmp_
 
 
 def test_a_run_leaves_a_page_with_the_findings_first(folder):
-    html = (folder / "report.html").read_text(encoding="utf-8")
-    assert re.findall("<h2>(.*?)</h2>", html) == ["Findings", "Plots", "Tables", "Flags", "Method"]
-    assert "Raw power readings" in html
-    assert "&lt;b&gt;mine" in html
-    assert str(folder.parent) not in html
+    text = (folder / "report.html").read_text(encoding="utf-8")
+    assert re.findall("<h2>(.*?)</h2>", text) == ["Findings", "Plots", "Tables", "Flags", "Method"]
+    assert "Raw power readings" in text
+    assert "&lt;b&gt;mine" in text
+    assert str(folder.parent) not in text
 
 
 @pytest.mark.usefixtures("real_pages")
@@ -152,10 +152,10 @@ def test_a_page_from_before_a_resume_is_replaced_and_a_current_one_kept(folder, 
     copy = shutil.copytree(folder, tmp_path / "copy")
     path = copy / "report.html"
     path.write_text("old</html>")
-    page.write_run_page(copy, energy.load(copy))
+    html.write_run_page(copy, energy.load(copy))
     assert path.read_text() == "old</html>"
     os.utime(path, (1e9, 1e9))
-    page.write_run_page(copy, energy.load(copy))
+    html.write_run_page(copy, energy.load(copy))
     assert "Findings" in path.read_text(encoding="utf-8")
 
 
@@ -163,5 +163,5 @@ def test_a_page_from_before_a_resume_is_replaced_and_a_current_one_kept(folder, 
 def test_a_page_that_cannot_be_written_does_not_fail_the_run(folder, tmp_path, caplog):
     copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("*.html"))
     (copy / "report.html").mkdir()
-    page.write_run_page(copy, energy.load(copy))
+    html.write_run_page(copy, energy.load(copy))
     assert "report.html was not written" in caplog.text

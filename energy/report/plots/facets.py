@@ -2,22 +2,97 @@
 
 import math
 import textwrap
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from statistics import fmean
 
+import pandas as pd
 from matplotlib.axes import Axes
 
 from energy.errors import UsageError
-from energy.findings.cells import Names
-from energy.findings.selection import Conditions
-from energy.report.plots.chart import Chart
+from energy.findings import caveats, cells
+from energy.findings.cells import Cell, Names
+from energy.findings.selection import Conditions, column_named, key_text
+from energy.findings.setups import SETUP, chosen_rows, differ, missing_keys, with_setups
+from energy.report.plots.chart import Chart, Panel, Point
 from energy.report.plots.layout import WIDTH_IN, folded, letters_in
-from energy.report.plots.series import Series, series_of
 from energy.report.plots.style import Plot, Style, styled
-from energy.sources.load import Source
-from energy.words import plain
+from energy.report.text import captions, subject
+from energy.report.text.pivot import level_of, levels
+from energy.results.columns import CONSTANT_IN_A_SWEEP, LOADS, NAMES
+from energy.results.rows import Row
+from energy.sources.load import Source, open_sources, with_recorded_setup
+from energy.words import capital, plain
 
 COLUMN_IN, PAGE_IN = 3.3, 6.9  # no wider than the column and the page of ACM and IEEE papers
 SMALLEST_IN, LARGEST_IN = 1.5, 20
+MOST = {"row": 12, "col": 12, "hue": 16}
+
+
+@dataclass(frozen=True)
+class Series:
+    points: list[Cell]
+    x: str
+    y: str
+    facets: dict[str, list[str]]  # the keys of row, col and hue
+    x_is_text: bool
+    left_out: int
+
+    @cached_property
+    def runs(self) -> list[Row]:
+        return [run for point in self.points for run in point.runs]
+
+    def names(self, facet: str) -> list[str]:
+        keys = self.facets[facet]
+        return [
+            ", ".join(map(subject.level_text, keys, map(self._short, keys, level)))
+            for level in levels(self.points, keys)
+        ]
+
+    def chart(self) -> Chart:
+        x, y = (captions.quantity(name, self.runs) for name in (self.x, self.y))
+        categories = [key[0] for key in levels(self.points, [self.x])] if self.x_is_text else []
+        unlike = captions.needs_a_meter(self.x, self.y) and differ(self.runs, "boundary")
+        lines = defaultdict(list)
+        for point in self.points:
+            if categories:
+                at: float = categories.index(point.keys[self.x])
+            else:
+                at = x.scale * fmean(run[self.x] for run in point.runs)
+            marks = subject.marks(point.runs, unlike and "boundary" not in point.keys)
+            place = tuple(level_of(point, self.facets[facet]) for facet in MOST)
+            lines[place].append(Point(at, y.scaled(point.estimate), marks))
+        rows, cols, hues = (levels(self.points, self.facets[facet]) for facet in MOST)
+        return Chart(
+            f"{capital(y.name)} against {x.name}",
+            self._notes(),
+            [Panel(x, y, [lines[*place, hue] for hue in hues]) for place in product(rows, cols)],
+            self.names("hue") if self.facets["hue"] else [],
+            patterned=True,
+            categories=[key_text(self._short(self.x, name)) for name in categories],
+        )
+
+    def _notes(self) -> list[str]:
+        keys = list(self.points[0].keys)
+        notes = subject.describe(self.runs, keys)
+        if captions.needs_a_meter(self.x, self.y):
+            notes += subject.boundary_notes(self.runs)
+        notes.append(captions.intervals_note(self.points, "bars are"))
+        if len({len(point.runs) > 1 for point in self.points}) > 1:
+            notes.append("Where there is one run, a bar is the interval over its rounds.")
+        notes += captions.remarks(self.points, keys, self.y, self.left_out)
+        return notes + caveats.flag_notes(self.runs)
+
+    def _short(self, name: str, value: object) -> object:
+        """A model goes without its owner, unless only the owner tells two apart."""
+        if name != "model" or not isinstance(value, str):
+            return value
+        models = {run["model"] for run in self.runs}
+        distinct = len({model.rpartition("/")[2] for model in models}) == len(models)
+        return value.rpartition("/")[2] if distinct else value
 
 
 def plot(
@@ -43,12 +118,53 @@ def plot(
         )
     if ax is not None and (col or row or size):
         raise UsageError("`ax` is one panel of your own figure.", "Leave out col, row and size.")
-    series = series_of(sources, x, y, {"row": row, "col": col, "hue": hue}, where or (), boundary)
+    series = _series_of(sources, x, y, {"row": row, "col": col, "hue": hue}, where or (), boundary)
     chart = series.chart()
     with styled(paper):
         figure = _faceted(series, chart, paper, size) if ax is None else chart.stacked(ax)[0]
     figure.caption = plain(" ".join([f"{chart.title}.", *chart.notes()]))
     return figure
+
+
+def _series_of(
+    sources: Sequence[Source],
+    x: str | None,
+    y: str,
+    given: dict[str, Names],
+    where: Conditions,
+    boundary: str | None,
+) -> Series:
+    results = with_setups(with_recorded_setup(open_sources(sources)))
+    facets = {f: cells.columns_named(results, names, f"--{f}") for f, names in given.items()}
+    y = cells.figure_named(results, y, "--y")
+    x = x and column_named(results, x, "--x")
+    named = [name for names in facets.values() for name in names]
+    results = chosen_rows(results, where, boundary, "boundary" in (x, *named))
+    x = x or next((name for name in LOADS if results[name].notna().any()), "run_id")
+    is_text = not pd.api.types.is_numeric_dtype(results[x])
+    # A run whose load is not stated is drawn as a level across the panel.
+    runs = cells.rows_with(results, [y] if is_text or x in LOADS else [x, y], "--y")
+    # Along a measured x, such as speed, a line runs through the loads.
+    of_setup = is_text or x in (*SETUP, *CONSTANT_IN_A_SWEEP) or x not in NAMES
+    along = [x] if of_setup or x in LOADS else list(LOADS)
+    per_line = [] if of_setup else [*SETUP, *(name for name in LOADS if name not in along)]
+
+    if given["hue"] is None:
+        facets["hue"] = missing_keys(runs, named, per_line)
+        facets["hue"] += missing_keys(runs, [*named, *facets["hue"], *along], cells.telling(y))
+    lines = list(dict.fromkeys(name for names in facets.values() for name in names))
+    keys = list(dict.fromkeys([*lines, *along]))
+    cells.require_alike(runs, lines, per_line, "--hue, --col or --row")
+    cells.require_alike(runs, keys, cells.telling(y), "--hue, --col or --row")
+    left_out = results["run_id"].nunique() - len({run["run_id"] for run in runs})
+    found = Series(cells.cells_of(runs, keys, y), x, y, facets, is_text, left_out)
+    for facet, most in MOST.items():
+        if (size := len(levels(found.points, facets[facet]))) > most:
+            raise UsageError(
+                f"--{facet} {','.join(facets[facet])} has {size:,} values, and {most} can be read.",
+                "Move a key to another of --hue, --col and --row, or choose with --where.",
+            )
+    return found
 
 
 def _faceted(series: Series, chart: Chart, paper: bool, size: tuple[float, float] | None) -> Plot:

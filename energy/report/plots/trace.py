@@ -65,8 +65,10 @@ def _style(index: int) -> Style:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes, "linewidth": 1}
 
 
-def plot_run_trace(folder: Path, rows: list[Row]) -> Plot:
+def plot_run_trace(folder: Path | None, rows: list[Row]) -> Plot:
     """The rails behind a sweep's rows. The parts of a resumed run are laid end to end."""
+    if folder is None:
+        raise EnergyError("Only a run folder has raw readings.", "Choose another --kind.")
     manifest = read_manifest(folder)
     windows = counted(manifest, read_windows(folder))
     boundary = rows[0]["boundary"]

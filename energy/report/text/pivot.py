@@ -87,6 +87,15 @@ def pivot(found: Tabulated) -> Pivot:
     )
 
 
+def without_repeats(labels: list[list[Entry]], place: int) -> list[Entry]:
+    """A row's labels, blank as far as they repeat the row above. The last one always shows."""
+    label = labels[place]
+    same = 0
+    while place and same < len(label) - 1 and label[same] == labels[place - 1][same]:
+        same += 1
+    return [Entry("")] * same + label[same:]
+
+
 def level_of(cell: Cell, names: list[str]) -> Key:
     return tuple(cell.keys[name] for name in names)
 

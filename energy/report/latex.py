@@ -1,9 +1,9 @@
-"""Tables and references as LaTeX and as Markdown, in which the users' text stays text."""
+"""Tables and references as LaTeX, in which the users' text stays text."""
 
 import re
 
 from energy.report.text.methods import Methods
-from energy.report.text.pivot import Entry, Pivot
+from energy.report.text.pivot import Entry, Pivot, without_repeats
 from energy.words import plain
 
 _LATEX = {
@@ -23,7 +23,6 @@ _LATEX = {
     "–": "--",
 }
 _TYPESET = re.compile(r"[ -~À-ÏÑ-Ýß-ïñ-ýÿ]")  # what every TeX has letters for
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def latex_text(text: str) -> str:
@@ -38,10 +37,6 @@ def _latex_character(char: str) -> str:
         return _LATEX.get(char, char)
     # pdfLaTeX stops at a letter that it lacks; XeLaTeX and LuaLaTeX define \Umathchar.
     return rf"\ifdefined\Umathchar {char}\else{{[U+{ord(char):04X}]}}\fi{{}}"
-
-
-def markdown_text(text: str) -> str:
-    return _MARKDOWN.sub(lambda match: "\\" + match[0], plain(text))
 
 
 def as_latex(table: Pivot) -> str:
@@ -71,15 +66,6 @@ def as_latex(table: Pivot) -> str:
         notes = [f"{_superscript(mark)}{latex_text(text)}" for mark, text in table.notes]
         lines += [r"\par\smallskip", r"\parbox{\linewidth}{\footnotesize", *notes, "}"]
     return "\n".join([*lines, r"\end{table}", ""])
-
-
-def without_repeats(labels: list[list[Entry]], place: int) -> list[Entry]:
-    """A row's labels, blank as far as they repeat the row above. The last one always shows."""
-    label = labels[place]
-    same = 0
-    while place and same < len(label) - 1 and label[same] == labels[place - 1][same]:
-        same += 1
-    return [Entry("")] * same + label[same:]
 
 
 def _row(cells: list[str]) -> str:
@@ -112,27 +98,6 @@ def _latex_figure(entry: Entry, places: int) -> str:
 
 def _signed(figures: str) -> str:
     return re.sub(r"(?<!e)-(?=\d)", "$-$", figures).replace("±", r"$\pm$").replace("–", "--")
-
-
-def as_markdown(table: Pivot) -> str:
-    def cell(entry: Entry, lead: str = "") -> str:
-        text = markdown_text(f"{lead} {entry.text} {entry.interval}".strip())
-        return f"{text} <sup>{entry.marks}</sup>" if entry.marks else text
-
-    rows = [
-        [
-            *map(markdown_text, table.label_headers),
-            *(cell(h, table.spanner) for h in table.headers),
-        ],
-        [*[":--"] * len(table.label_headers), *["--:"] * len(table.headers)],
-        *([*map(cell, a), *map(cell, b)] for a, b in zip(table.labels, table.entries, strict=True)),
-    ]
-    notes = [
-        f"- {f'<sup>{mark}</sup> ' if mark else ''}{markdown_text(text)}"
-        for mark, text in table.notes
-    ]
-    grid = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([markdown_text(table.caption), "", *grid, "", *notes]).rstrip() + "\n"
 
 
 def as_bibtex(methods: Methods) -> str:
