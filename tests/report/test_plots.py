@@ -147,7 +147,7 @@ def test_a_run_leaves_a_page_with_the_findings_first(folder):
     assert str(folder.parent) not in text
 
 
-@pytest.mark.usefixtures("real_pages")
+@pytest.mark.usefixtures("real_pages", "no_plots")
 def test_a_page_from_before_a_resume_is_replaced_and_a_current_one_kept(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     path = copy / "report.html"
@@ -159,7 +159,7 @@ def test_a_page_from_before_a_resume_is_replaced_and_a_current_one_kept(folder, 
     assert "Findings" in path.read_text(encoding="utf-8")
 
 
-@pytest.mark.usefixtures("real_pages")
+@pytest.mark.usefixtures("real_pages", "no_plots")
 def test_a_page_that_cannot_be_written_does_not_fail_the_run(folder, tmp_path, caplog):
     copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("*.html"))
     (copy / "report.html").mkdir()

@@ -162,9 +162,11 @@ def test_figures_are_rounded_without_overstating():
 
 
 @pytest.mark.slow
-def test_every_shipped_run_can_be_reported(said):
-    for run in energy.load()["run_id"].unique():
-        assert "above_roof" not in said("report", run)
+def test_every_shipped_run_can_be_reported():
+    for name, run in energy.load().groupby("run_id"):
+        summary = summarise_run(run, find_limits(run))
+        assert summary.finding, name
+        assert "above_roof" not in summary.flags, name
 
 
 OPTIONAL = (
@@ -208,6 +210,7 @@ def test_no_missing_figure_is_shown_as_a_number(table, one, other):
         assert " - " not in sentences
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_advice_to_add_rounds_gives_the_command_and_a_page_no_path(said, tmp_path):
     folder = write_run(tmp_path / "my run")
     manifest = read_manifest(folder)
