@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -35,7 +36,7 @@ def fit_y(axes: Axes, linear: bool = False) -> None:
     low, high = max(min(0, low), min(0, least) - reach / 2), min(max(0, high), most + reach)
     margin = 0.07 * (high - low or 1)
     axes.set(yscale="linear", ylim=(low - margin if low < 0 or least == 0 else 0, high + margin))
-    _linear_ticks(axes.yaxis, 6)
+    _linear_ticks(axes.yaxis, "auto")
 
 
 def fit_x(axes: Axes, column: str, values: Sequence[float], letters: int) -> None:
@@ -72,7 +73,7 @@ def log_ticks(axis: Axis, values: Sequence[float]) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: count(value)))
 
 
-def _linear_ticks(axis: Axis, most: int) -> None:
+def _linear_ticks(axis: Axis, most: int | Literal["auto"]) -> None:
     axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: count(round(value, 12))))
 
