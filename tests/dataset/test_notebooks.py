@@ -32,6 +32,12 @@ def test_a_notebook_is_committed_with_its_plots_and_types_no_figure_into_its_pro
             assert not re.search(r"\d", re.sub(r"\]\(.*?\)", "", cell.source))
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_notebook_imports_no_internal_module(name):
+    code = "\n".join(cell.source for cell in read(name).cells if cell.cell_type == "code")
+    assert set(re.findall(r"(?:from|import) (energy\S*)", code)) == {"energy", "energy.analysis"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_notebook_takes_the_readers_runs_and_still_says_what_is_committed(name, tmp_path):
