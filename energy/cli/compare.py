@@ -63,8 +63,8 @@ def compare(
     if files.plot or files.html:
         from energy.report.plots.kinds import comparison_plots  # seaborn is slow to load
 
-        drawers = comparison_plots(sweeps, comparison)
-        write_files(files, summary, drawers, pd.concat(sweeps), folders)
+        plots = comparison_plots(sweeps, comparison)
+        write_files(files, summary, plots, pd.concat(sweeps), folders)
     more: dict[str, Any] = {
         "gaps": [asdict(gap) for gap in comparison.gaps],
         "crossovers": [asdict(one) for found in comparison.crossings.values() for one in found],

@@ -113,13 +113,13 @@ def _emit(
 
 def _plot(log: PowerLog, window: LogWindow, energy: LogEnergy, name: str, path: Path) -> None:
     from energy.report.plots.style import save_plot  # only a plot waits for matplotlib
-    from energy.report.plots.trace import Stretch, plot_trace
+    from energy.report.plots.trace import ShadedInterval, plot_trace
 
     notes = [f"{name}: {log.format}. {_covers(log)}", f"Shaded: {_total(energy)}"]
     if energy.flags:
         notes.append(f"Flags: {join_flags(energy.flags).replace(';', ', ')}.")
     traces = {rail: log.traces[rail] for rail in log.counted}
-    shaded = [Stretch(window.start_s, window.end_s)]
+    shaded = [ShadedInterval(window.start_s, window.end_s)]
     save_plot(plot_trace(traces, shaded, notes=notes, origin_s=log.start_s), path)
     say(f"Wrote {path}")
 

@@ -117,8 +117,8 @@ def report(
     if files.plot or files.html:
         from energy.report.plots.kinds import run_plots  # seaborn is slow to load
 
-        drawers = run_plots(sweep, folder, targets_of(**asdict(targets)))
-        write_files(files, summarise(), drawers, sweep, folders_of([found]))
+        plots = run_plots(sweep, folder, targets_of(**asdict(targets)))
+        write_files(files, summarise(), plots, sweep, folders_of([found]))
     rows = results if whole else sweep
     rows = with_costs(rows, tariff) if tariff else rows
     show(summarise(folder=folder), rows, Format(output), folder, limits=limits_document(limits))

@@ -18,7 +18,7 @@ from energy.results.formats import to_csv, to_json, to_records
 from energy.words import plain
 
 if TYPE_CHECKING:
-    from energy.report.plots.kinds import Drawers
+    from energy.report.plots.kinds import PlotsByKind
 
 
 def show(
@@ -62,25 +62,25 @@ def _grid_lines(grid: Grid) -> list[str]:
 def write_files(
     files: FileGroup,
     summary: Summary,
-    drawers: "Drawers",
+    plots: "PlotsByKind",
     rows: pd.DataFrame,
     folders: dict[str, Path],
 ) -> None:
     if files.plot:
-        write_plot(files.plot, files.kind, drawers)
+        write_plot(files.plot, files.kind, plots)
     if files.html:
-        write_text(files.html, page(summary, drawers, methods_of(rows, folders)))
+        write_text(files.html, page(summary, plots, methods_of(rows, folders)))
         say(f"Wrote {files.html}")
 
 
-def write_plot(path: Path, kind: str | None, drawers: "Drawers") -> None:
+def write_plot(path: Path, kind: str | None, plots: "PlotsByKind") -> None:
     """With no kind given, the first that the table has the columns for."""
     from energy.report.plots.style import save_plot  # only a plot waits for matplotlib
 
     failures = []
-    for name in [kind] if kind else drawers:
+    for name in [kind] if kind else plots:
         try:
-            plot = drawers[name]()
+            plot = plots[name]()
         except EnergyError as error:
             failures.append(error)
         else:

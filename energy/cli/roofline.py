@@ -14,8 +14,8 @@ from energy.cli.results import print_summary, write_plot
 from energy.errors import UsageError
 from energy.flags import join_flags
 from energy.report.text.grids import Grid, Summary
-from energy.report.text.roof_inputs import RoofOptions, roofline_from
-from energy.report.text.roof_summary import summarise_roofline
+from energy.report.text.roofline import summarise_roofline
+from energy.report.text.roofline_options import RoofOptions, roofline_from
 from energy.results.formats import to_csv, to_json
 from energy.results.roofs import flag_above_roof, roof_shares
 from energy.results.rows import flags_of, known, measured, rows_of

@@ -23,17 +23,17 @@ from energy.version import VERSION
 from energy.words import plain
 
 if TYPE_CHECKING:
-    from energy.report.plots.kinds import Drawers
+    from energy.report.plots.kinds import PlotsByKind
 
 PAGE = "report.html"
 
 
-def page(summary: Summary, drawers: "Drawers", methods: Methods) -> str:
+def page(summary: Summary, plots: "PlotsByKind", methods: Methods) -> str:
     """Plots that lack their data are left out."""
     import jinja2  # here, because a report in the terminal loads this module too
 
     images = []
-    for draw in drawers.values():
+    for draw in plots.values():
         with suppress(EnergyError):
             plot, image = draw(), io.BytesIO()
             plot.savefig(image, format="svg", metadata={"Date": None, "Creator": None})

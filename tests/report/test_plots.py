@@ -13,7 +13,7 @@ import energy
 from energy import analysis
 from energy.power.trace import Trace
 from energy.report import html
-from energy.report.plots.trace import MOST_POINTS, Stretch, plot_trace
+from energy.report.plots.trace import MOST_POINTS, ShadedInterval, plot_trace
 
 HOSTILE = '_$\\oops{$ <script>alert(1)</script> "&\x1b 模型'
 
@@ -103,7 +103,9 @@ def test_a_long_trace_is_thinned_without_losing_its_spike():
     watts = np.full(200_000, 50.0)
     watts[123_457] = 900
     trace = Trace(1000 + np.arange(len(watts)) / 100, watts)
-    (line,) = plot_trace({"gpu": trace}, [Stretch(1100, 1200, "8")], origin_s=1000).axes[0].lines
+    (line,) = (
+        plot_trace({"gpu": trace}, [ShadedInterval(1100, 1200, "8")], origin_s=1000).axes[0].lines
+    )
     assert len(line.get_xdata()) <= MOST_POINTS
     assert line.get_xydata()[line.get_ydata().argmax()] == pytest.approx([1234.57, 900])
 

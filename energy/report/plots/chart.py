@@ -14,7 +14,7 @@ from matplotlib.transforms import ScaledTranslation
 from energy.errors import UsageError
 from energy.findings.pooling import Estimate
 from energy.report.plots import scales
-from energy.report.plots.layout import Layout, Panels, letters_along, letters_in, mark_corner
+from energy.report.plots.layout import GivenAxes, Layout, letters_along, letters_in, mark_corner
 from energy.report.plots.style import Plot, Style, line_style
 from energy.report.text.captions import Quantity
 from energy.results.rows import first_known, known
@@ -52,7 +52,7 @@ class Chart:
 
     def notes(self) -> list[str]:
         notes = list(self.about)
-        if self._bars_meet:
+        if self._bars_overlap:
             notes.append("Points are set slightly apart so that their bars show.")
         if not all(known(point.x) for point in self._points()):
             notes.append(f"A level across a panel has no stated {self.panels[0].x.name}.")
@@ -68,7 +68,7 @@ class Chart:
             legend.append((f"{name} ({own})" if own else name, style))
         return Layout(self.title, self.notes(), "; ".join(of_all), legend)
 
-    def stacked(self, ax: Panels | None) -> tuple[Plot, list[Axes]]:
+    def stacked(self, ax: GivenAxes | None) -> tuple[Plot, list[Axes]]:
         """Draws the panels above each other, or on as many of the caller's axes as there are."""
         if ax is not None:
             _check_unit(ax if isinstance(ax, Axes) else ax[0], str(self.panels[0].y))
@@ -88,7 +88,7 @@ class Chart:
         drawn = [(index, points) for index, points in enumerate(panel.lines) if points]
         step_pt = min(0.55 * mpl.rcParams["lines.markersize"], 0.3 * letters / max(len(drawn), 1))
         for place, (index, points) in enumerate(drawn):
-            shift_pt = (place - (len(drawn) - 1) / 2) * step_pt if self._bars_meet else 0
+            shift_pt = (place - (len(drawn) - 1) / 2) * step_pt if self._bars_overlap else 0
             draw_line(axes, points, self._style(index), shift_pt)
         left = [
             [mark for mark in point.marks if mark not in self._line_marks[index]]
@@ -119,7 +119,7 @@ class Chart:
         return [_common_marks(self._points(index)) for index in range(len(self.panels[0].lines))]
 
     @cached_property
-    def _bars_meet(self) -> bool:
+    def _bars_overlap(self) -> bool:
         """Whether two lines come so close at one x that one would hide the other's bar."""
         spans = defaultdict(list)
         for place, panel in enumerate(self.panels):

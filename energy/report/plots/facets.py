@@ -18,7 +18,7 @@ from energy.findings.cells import Cell, Names
 from energy.findings.selection import Conditions, column_named, key_text
 from energy.findings.setups import SETUP, chosen_rows, differ, missing_keys, with_setups
 from energy.report.plots.chart import Chart, Panel, Point
-from energy.report.plots.layout import WIDTH_IN, folded, letters_in
+from energy.report.plots.layout import WIDTH_IN, letters_in, wrap_label
 from energy.report.plots.style import Plot, Style, styled
 from energy.report.text import captions, subject
 from energy.report.text.pivot import level_of, levels
@@ -33,11 +33,11 @@ MOST = {"row": 12, "col": 12, "hue": 16}
 
 
 @dataclass(frozen=True)
-class Series:
+class Facets:
     points: list[Cell]
     x: str
     y: str
-    facets: dict[str, list[str]]  # the keys of row, col and hue
+    keys: dict[str, list[str]]  # the keys of row, col and hue
     x_is_text: bool
     left_out: int
 
@@ -46,7 +46,7 @@ class Series:
         return [run for point in self.points for run in point.runs]
 
     def names(self, facet: str) -> list[str]:
-        keys = self.facets[facet]
+        keys = self.keys[facet]
         return [
             ", ".join(map(subject.level_text, keys, map(self._short, keys, level)))
             for level in levels(self.points, keys)
@@ -55,7 +55,7 @@ class Series:
     def chart(self) -> Chart:
         x, y = (captions.quantity(name, self.runs) for name in (self.x, self.y))
         categories = [key[0] for key in levels(self.points, [self.x])] if self.x_is_text else []
-        unlike = captions.needs_a_meter(self.x, self.y) and differ(self.runs, "boundary")
+        unlike = captions.is_metered(self.x, self.y) and differ(self.runs, "boundary")
         lines = defaultdict(list)
         for point in self.points:
             if categories:
@@ -63,14 +63,14 @@ class Series:
             else:
                 at = x.scale * fmean(run[self.x] for run in point.runs)
             marks = subject.marks(point.runs, unlike and "boundary" not in point.keys)
-            place = tuple(level_of(point, self.facets[facet]) for facet in MOST)
+            place = tuple(level_of(point, self.keys[facet]) for facet in MOST)
             lines[place].append(Point(at, y.scaled(point.estimate), marks))
-        rows, cols, hues = (levels(self.points, self.facets[facet]) for facet in MOST)
+        rows, cols, hues = (levels(self.points, self.keys[facet]) for facet in MOST)
         return Chart(
             f"{capital(y.name)} against {x.name}",
             self._notes(),
             [Panel(x, y, [lines[*place, hue] for hue in hues]) for place in product(rows, cols)],
-            self.names("hue") if self.facets["hue"] else [],
+            self.names("hue") if self.keys["hue"] else [],
             patterned=True,
             categories=[key_text(self._short(self.x, name)) for name in categories],
         )
@@ -78,7 +78,7 @@ class Series:
     def _notes(self) -> list[str]:
         keys = list(self.points[0].keys)
         notes = subject.describe(self.runs, keys)
-        if captions.needs_a_meter(self.x, self.y):
+        if captions.is_metered(self.x, self.y):
             notes += subject.boundary_notes(self.runs)
         notes.append(captions.intervals_note(self.points, "bars are"))
         if len({len(point.runs) > 1 for point in self.points}) > 1:
@@ -118,27 +118,27 @@ def plot(
         )
     if ax is not None and (col or row or size):
         raise UsageError("`ax` is one panel of your own figure.", "Leave out col, row and size.")
-    series = _series_of(sources, x, y, {"row": row, "col": col, "hue": hue}, where or (), boundary)
-    chart = series.chart()
+    facets = _facets_of(sources, x, y, {"row": row, "col": col, "hue": hue}, where or (), boundary)
+    chart = facets.chart()
     with styled(paper):
-        figure = _faceted(series, chart, paper, size) if ax is None else chart.stacked(ax)[0]
+        figure = _faceted(facets, chart, paper, size) if ax is None else chart.stacked(ax)[0]
     figure.caption = plain(" ".join([f"{chart.title}.", *chart.notes()]))
     return figure
 
 
-def _series_of(
+def _facets_of(
     sources: Sequence[Source],
     x: str | None,
     y: str,
     given: dict[str, Names],
     where: Conditions,
     boundary: str | None,
-) -> Series:
+) -> Facets:
     results = with_setups(with_recorded_setup(open_sources(sources)))
-    facets = {f: cells.columns_named(results, names, f"--{f}") for f, names in given.items()}
+    by = {f: cells.columns_named(results, names, f"--{f}") for f, names in given.items()}
     y = cells.figure_named(results, y, "--y")
     x = x and column_named(results, x, "--x")
-    named = [name for names in facets.values() for name in names]
+    named = [name for names in by.values() for name in names]
     results = chosen_rows(results, where, boundary, "boundary" in (x, *named))
     x = x or next((name for name in LOADS if results[name].notna().any()), "run_id")
     is_text = not pd.api.types.is_numeric_dtype(results[x])
@@ -150,26 +150,26 @@ def _series_of(
     per_line = [] if of_setup else [*SETUP, *(name for name in LOADS if name not in along)]
 
     if given["hue"] is None:
-        facets["hue"] = missing_keys(runs, named, per_line)
-        facets["hue"] += missing_keys(runs, [*named, *facets["hue"], *along], cells.telling(y))
-    lines = list(dict.fromkeys(name for names in facets.values() for name in names))
+        by["hue"] = missing_keys(runs, named, per_line)
+        by["hue"] += missing_keys(runs, [*named, *by["hue"], *along], cells.telling(y))
+    lines = list(dict.fromkeys(name for names in by.values() for name in names))
     keys = list(dict.fromkeys([*lines, *along]))
     cells.require_alike(runs, lines, per_line, "--hue, --col or --row")
     cells.require_alike(runs, keys, cells.telling(y), "--hue, --col or --row")
     left_out = results["run_id"].nunique() - len({run["run_id"] for run in runs})
-    found = Series(cells.cells_of(runs, keys, y), x, y, facets, is_text, left_out)
+    found = Facets(cells.cells_of(runs, keys, y), x, y, by, is_text, left_out)
     for facet, most in MOST.items():
-        if (size := len(levels(found.points, facets[facet]))) > most:
+        if (size := len(levels(found.points, by[facet]))) > most:
             raise UsageError(
-                f"--{facet} {','.join(facets[facet])} has {size:,} values, and {most} can be read.",
+                f"--{facet} {','.join(by[facet])} has {size:,} values, and {most} can be read.",
                 "Move a key to another of --hue, --col and --row, or choose with --where.",
             )
     return found
 
 
-def _faceted(series: Series, chart: Chart, paper: bool, size: tuple[float, float] | None) -> Plot:
-    rows, cols = series.names("row"), series.names("col")
-    across = len(cols) if series.facets["row"] or len(cols) <= 3 else 2 if len(cols) == 4 else 3
+def _faceted(facets: Facets, chart: Chart, paper: bool, size: tuple[float, float] | None) -> Plot:
+    rows, cols = facets.names("row"), facets.names("col")
+    across = len(cols) if facets.keys["row"] or len(cols) <= 3 else 2 if len(cols) == 4 else 3
     down = math.ceil(len(chart.panels) / across)
     layout = replace(chart.layout(), notes=[" ".join(chart.notes())])
     width_in = min(max(WIDTH_IN, 1 + 2.6 * across), LARGEST_IN)
@@ -185,9 +185,9 @@ def _faceted(series: Series, chart: Chart, paper: bool, size: tuple[float, float
         axes.tick_params(labelbottom=place + across >= len(chart.panels))
         chart.draw(axes, panel, letters)
         if row == 0:
-            axes.set_title(folded(cols[col], letters))
-        if series.facets["row"] and col == len(cols) - 1:
-            name = folded(rows[row], letters_in(panel_in))
+            axes.set_title(wrap_label(cols[col], letters))
+        if facets.keys["row"] and col == len(cols) - 1:
+            name = wrap_label(rows[row], letters_in(panel_in))
             beside: Style = {"rotation": -90, "ha": "left", "va": "center"}
             axes.annotate(name, (1, 0.5), (3, 0), "axes fraction", "offset points", **beside)
     for unused in grid[len(chart.panels) :]:

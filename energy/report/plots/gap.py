@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from energy.errors import EnergyError
 from energy.findings.gap import gap_between, row_at
-from energy.report.plots.layout import Layout, folded
+from energy.report.plots.layout import Layout, wrap_label
 from energy.report.plots.scales import log_ticks
 from energy.report.plots.style import COLOURS, GREY, Plot, styled
 from energy.report.text import subject
@@ -76,7 +76,7 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
     for place, level, text in texts:
         axes.annotate(text, (level, place), (7, 0), textcoords="offset points", va="center", size=9)
     names = [gap.a, *(name for name, _, _ in factors), gap.b]
-    axes.set_yticks(range(len(names)), [folded(name, 26, 3) for name in names], size=9)
+    axes.set_yticks(range(len(names)), [wrap_label(name, 26, 3) for name in names], size=9)
     axes.grid(False, axis="y")
     axes.set_xlabel(f"Energy per {item(a['workload'])} ({unit})")
     log_ticks(axes.xaxis, [low / 3, high * 3])

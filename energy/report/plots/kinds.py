@@ -16,17 +16,17 @@ from energy.report.plots.style import Plot
 from energy.report.plots.trace import plot_run_trace
 from energy.results.rows import rows_of
 
-Drawers = Mapping[str, Callable[[], Plot]]  # each raises EnergyError if it lacks data
+PlotsByKind = Mapping[str, Callable[[], Plot]]  # each raises EnergyError if it lacks data
 
 
-def run_plots(sweep: pd.DataFrame, folder: Path | None, targets: Targets) -> Drawers:
+def run_plots(sweep: pd.DataFrame, folder: Path | None, targets: Targets) -> PlotsByKind:
     return _presets([sweep], targets) | {
         "roofline": partial(plot_roofline, sweep),
         "trace": partial(plot_run_trace, folder, rows_of(sweep)),
     }
 
 
-def comparison_plots(sweeps: list[pd.DataFrame], comparison: Comparison) -> Drawers:
+def comparison_plots(sweeps: list[pd.DataFrame], comparison: Comparison) -> PlotsByKind:
     lines = _presets(sweeps, comparison.targets)
     rows = list(comparison.chosen.values())
     gaps = {

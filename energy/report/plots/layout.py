@@ -15,7 +15,7 @@ from energy.errors import UsageError
 from energy.report.plots.style import GREY, Plot, Style
 from energy.words import plain
 
-Panels = Axes | Sequence[Axes]  # the caller's own
+GivenAxes = Axes | Sequence[Axes]  # the caller's own
 
 WIDTH_IN = 6.4
 _LETTER = 0.58  # of the font's size, for DejaVu Sans
@@ -30,7 +30,7 @@ class Layout:
     legend: Sequence[tuple[str, Style]] = ()
 
     def stacked(
-        self, ax: Panels | None, down: int = 1, share_x: bool = True, left_in: float = 0.85
+        self, ax: GivenAxes | None, down: int = 1, share_x: bool = True, left_in: float = 0.85
     ) -> tuple[Plot, list[Axes]]:
         """Panels above each other, or else the caller's own, who then words the caption."""
         if ax is None:
@@ -55,10 +55,10 @@ class Layout:
         """
         width_in, line_in = size[0], 1.3 * mpl.rcParams["font.size"] / 72
         letters = letters_in(width_in - 0.1)
-        title = _wrapped([self.title], letters / 1.35)
-        notes = _wrapped(self.notes, 1.2 * letters)
-        mark = _wrapped([self.mark], letters)
-        names = [folded(name, letters - 6).split("\n") for name, _ in self.legend]
+        title = _wrap_lines([self.title], letters / 1.35)
+        notes = _wrap_lines(self.notes, 1.2 * letters)
+        mark = _wrap_lines([self.mark], letters)
+        names = [wrap_label(name, letters - 6).split("\n") for name, _ in self.legend]
         longest = max((len(line) for name in names for line in name), default=0)
         legend_rows = math.ceil(len(names) / max(letters // (longest + 7), 1))
         legend_lines = legend_rows + sum(len(name) - 1 for name in names)
@@ -103,14 +103,14 @@ class Layout:
         legend = owner.legend(handles, ["-"] * len(handles), **place)
         # Set afterwards, because a label that starts with an underscore would be dropped.
         for text, (name, _) in zip(legend.get_texts(), self.legend, strict=True):
-            text.set_text(folded(name, letters))
+            text.set_text(wrap_label(name, letters))
 
 
 def mark_corner(axes: Axes, text: str, letters: int) -> None:
     """Below any mark that is there already."""
     if text:
         above = [other.get_text() for other in axes.texts if other.get_gid() == "mark"]
-        text = "\n" * (above[-1].count("\n") + 1 if above else 0) + folded(text, letters)
+        text = "\n" * (above[-1].count("\n") + 1 if above else 0) + wrap_label(text, letters)
         corner: Style = {"ha": "right", "va": "top", "transform": axes.transAxes}
         axes.text(0.98, 0.98, text, color=GREY, size="small", zorder=4, gid="mark", **corner)
 
@@ -123,14 +123,14 @@ def letters_along(axes: Axes) -> int:
     return letters_in(axes.bbox.width / axes.figure.dpi)
 
 
-def folded(text: str, letters: int, most_lines: int = 8) -> str:
+def wrap_label(text: str, letters: int, most_lines: int = 8) -> str:
     """A hub name breaks best after its owner."""
     if len(plain(text)) <= letters:
         return plain(text)
-    lines = _wrapped(plain(text).replace("/", "/\n").split("\n"), letters)
+    lines = _wrap_lines(plain(text).replace("/", "/\n").split("\n"), letters)
     return "\n".join([*lines[: most_lines - 2], "…", lines[-1]] if lines[most_lines:] else lines)
 
 
-def _wrapped(texts: Sequence[str], letters: float) -> list[str]:
+def _wrap_lines(texts: Sequence[str], letters: float) -> list[str]:
     wrap = textwrap.TextWrapper(int(letters), max_lines=_MOST_LINES, placeholder="…").wrap
     return [line for text in texts for line in wrap(plain(text))]

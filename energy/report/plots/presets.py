@@ -13,7 +13,7 @@ from energy.findings.pooling import pooled
 from energy.findings.setups import differ
 from energy.findings.steps import kernel_doing
 from energy.report.plots.chart import Chart, Panel, Point
-from energy.report.plots.layout import Panels, letters_along
+from energy.report.plots.layout import GivenAxes, letters_along
 from energy.report.plots.scales import fit_x
 from energy.report.plots.style import GREY, Plot, styled
 from energy.report.text import subject
@@ -36,7 +36,7 @@ def plot_energy(*runs: pd.DataFrame, relative: bool = False, ax: Axes | None = N
     y = _quantity("j_per_token", sweeps)
     if relative:
         y = replace(y, unit="% of the smallest batch's", scale=100)
-        sweeps = list(map(_over_the_first, sweeps))
+        sweeps = list(map(_relative_to_first, sweeps))
     panel = _panel(sweeps, _load(sweeps), y, lambda rows: [r for r in rows if r["j_per_token"] > 0])
     predicted = any("predicted" in flags_of(*rows) for rows in sweeps)
     note = "Hollow: predicted, with its range." if predicted else ""
@@ -44,7 +44,7 @@ def plot_energy(*runs: pd.DataFrame, relative: bool = False, ax: Axes | None = N
 
 
 @styled()
-def plot_savings(*runs: pd.DataFrame, ax: Panels | None = None) -> Plot:
+def plot_savings(*runs: pd.DataFrame, ax: GivenAxes | None = None) -> Plot:
     """What each step in batch size saved, in percent of the size before.
 
     Where sizes are skipped, a second panel has the saving per added sequence.
@@ -67,7 +67,7 @@ def plot_savings(*runs: pd.DataFrame, ax: Panels | None = None) -> Plot:
 
 
 @styled()
-def plot_power(*runs: pd.DataFrame, ax: Panels | None = None) -> Plot:
+def plot_power(*runs: pd.DataFrame, ax: GivenAxes | None = None) -> Plot:
     """Throughput above power: energy per token is the second divided by the first.
 
     A single `ax` gets the power on a second scale, dashed.
@@ -97,7 +97,7 @@ def plot_latency(
     max_ms_per_token: float | None = None,
     max_ttft_ms: float | None = None,
     max_latency_s: float | None = None,
-    ax: Panels | None = None,
+    ax: GivenAxes | None = None,
 ) -> Plot:
     """Energy per token against the wait: a panel for the statistic of each target, or else a
     request's mean latency, or else the time between tokens.
@@ -106,7 +106,9 @@ def plot_latency(
 
 
 @styled()
-def draw_latency(runs: Sequence[pd.DataFrame], targets: Targets, ax: Panels | None = None) -> Plot:
+def draw_latency(
+    runs: Sequence[pd.DataFrame], targets: Targets, ax: GivenAxes | None = None
+) -> Plot:
     sweeps = drawable(sweeps_of(runs), "j_per_token")
     served = all(measured(rows, "latency_s") for rows in sweeps)
     waits = list(targets) or ["latency_s" if served else "ms_per_token"]
@@ -129,7 +131,9 @@ def draw_latency(runs: Sequence[pd.DataFrame], targets: Targets, ax: Panels | No
                 axes.scatter(row[wait], y.scale * row[y.column], 190, "none", edgecolors="black")
         if axes.get_xscale() == "linear":
             axes.set_xlim(0, 1.1 * axes.dataLim.x1)
-        _number(axes, [(r[wait], y.scale * r[y.column], r[load]) for r in every if known(r[load])])
+        _label_points(
+            axes, [(r[wait], y.scale * r[y.column], r[load]) for r in every if known(r[load])]
+        )
     return plot
 
 
@@ -181,7 +185,7 @@ def _load(sweeps: Sweeps) -> str:
     return next((name for name in LOADS if any(measured(rows, name) for rows in sweeps)), LOADS[0])
 
 
-def _over_the_first(rows: list[Row]) -> list[Row]:
+def _relative_to_first(rows: list[Row]) -> list[Row]:
     first = measured(rows, "j_per_token")[0]["j_per_token"]
     names = ("j_per_token", "j_per_token_lo", "j_per_token_hi")
     return [row | {name: row[name] / first for name in names} for row in rows]
@@ -193,7 +197,7 @@ def _draw_target(axes: Axes, most: float) -> None:
     axes.annotate(label, (most, 1), (0, 2), across, "offset points", ha="center", size=8.5)
 
 
-def _number(axes: Axes, points: list[tuple[float, float, float]]) -> None:
+def _label_points(axes: Axes, points: list[tuple[float, float, float]]) -> None:
     """Label the points, except those so close to a labelled one that both would be unreadable."""
     axes.get_xlim(), axes.get_ylim()  # settles the limits, which the transform depends on
     taken: list[tuple[float, float]] = []

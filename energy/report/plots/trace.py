@@ -22,7 +22,7 @@ MOST_POINTS = 3000
 MOST_KEYS = 16
 
 
-class Stretch(NamedTuple):
+class ShadedInterval(NamedTuple):
     start_s: float
     end_s: float
     label: str = ""
@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
 @styled()
 def plot_trace(
     traces: Mapping[str, Trace],
-    shaded: Sequence[Stretch] = (),
+    shaded: Sequence[ShadedInterval] = (),
     title: str = "Power over time",
     notes: Iterable[str] = (),
     origin_s: float = 0.0,
@@ -92,7 +92,7 @@ def plot_run_trace(folder: Path | None, rows: list[Row]) -> Plot:
     if not pieces:
         raise EnergyError(f"{folder} holds no power readings.", "Choose another --kind.")
     shaded = [
-        Stretch(
+        ShadedInterval(
             window["start_s"] + shift_s[window["part"]],
             window["end_s"] + shift_s[window["part"]],
             count(window.get("batch") or window["rate_per_s"])

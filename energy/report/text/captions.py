@@ -39,7 +39,7 @@ def quantity(name: str, rows: Sequence[Row] = ()) -> Quantity:
     return Quantity(name, column_label(name, rows), "" if unit == "1/s" else unit, scale)
 
 
-def needs_a_meter(*names: str) -> bool:
+def is_metered(*names: str) -> bool:
     return any(name not in BY_NAME or BY_NAME[name].unit in _OF_POWER for name in names)
 
 

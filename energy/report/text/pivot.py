@@ -72,7 +72,7 @@ def pivot(found: Tabulated) -> Pivot:
         base = listed([subject.level_text(*pair) for pair in found.baseline.items()])
         caption += f" at {base}, and elsewhere the ratio to it"
     about = subject.describe(runs, keys)
-    if captions.needs_a_meter(found.value) and not differ(runs, "boundary"):
+    if captions.is_metered(found.value) and not differ(runs, "boundary"):
         about.append(subject.boundary_note(runs[0]))
     general = [captions.intervals_note(cells, "± and brackets are"), *_ratio_notes(found)]
     general += captions.remarks(cells, keys, found.value, found.left_out)
@@ -148,7 +148,7 @@ def _footnotes(
     """A note that holds for a whole table, row or column is marked there, and not in each cell."""
     holds: dict[str, set[tuple[Key, Key]]] = {}
     runs = [run for cell in found.cells for run in cell.runs]
-    unlike = captions.needs_a_meter(found.value) and differ(runs, "boundary")
+    unlike = captions.is_metered(found.value) and differ(runs, "boundary")
     pooled = any(len(cell.runs) > 1 for cell in found.cells)
     for place, cell in places.items():
         texts = [_boundary_note(cell)] if unlike else []

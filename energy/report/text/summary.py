@@ -14,7 +14,7 @@ from energy.findings.steps import finding, split_savings
 from energy.power.sensor import sensors_by_boundary
 from energy.report.text import grids, subject
 from energy.report.text.grids import Lines, Summary
-from energy.report.text.roof_summary import roofs_reached
+from energy.report.text.roofline import roof_share_lines
 from energy.results.quality import rounds_needed
 from energy.results.rows import Row, flags_of, known, measured, rows_of
 from energy.results.sweeps import (
@@ -66,7 +66,7 @@ def summarise_run(
     if measured(rows, "j_per_request"):
         tables.append(grids.request_grid(sweep, tariff))
     if in_full:
-        details += roofs_reached(rows)
+        details += roof_share_lines(rows)
         if curve := fit_curve(rows):
             details.append(("Fitted curve", describe_curve(rows, curve)))
     details += [*_idle(rows), *_rounds(sweep, rows, manifest, folder), *_accuracy(rows)]

@@ -10,7 +10,7 @@ from energy.words import bounded, capital, count, figure, item, listed, percent
 from energy.workloads import workload_of
 
 
-def roofs_reached(rows: list[Row]) -> Lines:
+def roof_share_lines(rows: list[Row]) -> Lines:
     """For a run's report: how close its smallest and its fastest load come to each roof."""
     timed = measured(rows, "tokens_per_s")
     if not timed or not workload_of(timed[0]["workload"]).has_prompt:
