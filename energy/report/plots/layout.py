@@ -30,11 +30,12 @@ class Layout:
     legend: Sequence[tuple[str, Style]] = ()
 
     def stacked(
-        self, ax: GivenAxes | None, down: int = 1, share_x: bool = True, left_in: float = 0.85
+        self, ax: GivenAxes | None, down: int = 1, share_x: bool = True, left_in: float = 0.95
     ) -> tuple[Plot, list[Axes]]:
         """Panels above each other, or else the caller's own, who then words the caption."""
         if ax is None:
-            return self.grid(down, 1, 1.7 / down + 1 if share_x else 2.7, share_x, left_in=left_in)
+            panel_in = 2.0 if share_x and down > 1 else 2.7
+            return self.grid(down, 1, panel_in, share_x, left_in=left_in)
         panels = [ax] if isinstance(ax, Axes) else list(ax)
         letters = letters_along(panels[0])
         mark_corner(panels[0], self.mark, letters)
