@@ -4,7 +4,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,23 +72,6 @@ def is_sliced(board: Handle) -> bool:
     return bool((ask("nvmlDeviceGetMigMode", board) or [0])[0])
 
 
-def cuda_uuids(
-    numbers: Sequence[int] | None = None, environ: Mapping[str, str] = os.environ
-) -> tuple[str, ...]:
-    """The boards that CUDA gives these numbers under `environ`, or all that it shows there.
-
-    Makes no CUDA context. Raises UsageError where the numbering cannot be known.
-    """
-    with nvml():
-        boards = _boards()
-        shown = _visible(environ, boards)
-        if numbers is not None:
-            if "CUDA_VISIBLE_DEVICES" not in environ:
-                _require_bus_order(environ, boards)
-            shown = [_find(str(number), dict(enumerate(shown))) for number in numbers]
-        return tuple(by_uuid(shown))
-
-
 def uuids_used_by(pids: Iterable[int]) -> tuple[str, ...]:
     """The boards that these processes and their descendants use; none where that is hidden."""
     with nvml():
@@ -150,7 +133,7 @@ def choose_boards(uuids: Sequence[str], gpus: Sequence[str]) -> list[Handle]:
         )
     if uuids and gpus:
         raise UsageError("--gpus does not apply: the working GPU is metered.", "Use --device.")
-    chosen = [_find(name, boards) for name in uuids or gpus] or _visible(os.environ, boards)
+    chosen = [_find(name, boards) for name in uuids or gpus] or _visible(boards)
     return list(by_uuid(chosen).values())
 
 
@@ -180,8 +163,8 @@ def _boards() -> dict[int, Handle]:
     }
 
 
-def _visible(environ: Mapping[str, str], boards: dict[int, Handle]) -> list[Handle]:
-    if (setting := environ.get("CUDA_VISIBLE_DEVICES")) is None:
+def _visible(boards: dict[int, Handle]) -> list[Handle]:
+    if (setting := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return list(boards.values())
     names = []
     for name in map(str.strip, setting.split(",")):
@@ -191,15 +174,15 @@ def _visible(environ: Mapping[str, str], boards: dict[int, Handle]) -> list[Hand
     if not names:
         raise NoSensor("CUDA_VISIBLE_DEVICES hides every GPU.", "Unset it, or give --gpus.")
     if any(map(str.isdigit, names)):
-        _require_bus_order(environ, boards)
+        _require_bus_order(boards)
     in_cuda_order = dict(enumerate(boards.values()))  # CUDA skips the GPUs that it may not open
     return [_find(name, in_cuda_order) for name in names]
 
 
-def _require_bus_order(environ: Mapping[str, str], boards: dict[int, Handle]) -> None:
+def _require_bus_order(boards: dict[int, Handle]) -> None:
     names = {name_of(board) for board in boards.values()}
     mixed = len(names) > 1 or (len(boards) > 1 and UNREADABLE_NAME in names)
-    if mixed and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+    if mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         raise UsageError(
             "CUDA numbers unlike GPUs by speed, so its numbers do not say which board is meant.",
             "Put UUIDs (`nvidia-smi -L`) in CUDA_VISIBLE_DEVICES, set "

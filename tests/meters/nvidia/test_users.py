@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from energy.backend import Target
-from energy.errors import UsageError
 from energy_backends import nvidia
 from energy_backends.meters.nvidia.board import Board
 from energy_backends.meters.nvidia.users import Users
@@ -110,12 +109,3 @@ def test_work_that_is_not_ours_to_see_is_not_missed(eight_gpus):
     assert flags(Target("server"), 0) == set()
     assert flags(Target("server"), 1) == {"wrong_device"}
     assert flags(Target("any", pids=(os.getpid(),)), 1) == set()  # the command has ended
-
-
-def test_cuda_s_numbers_become_uuids(eight_gpus, monkeypatch):
-    assert nvidia.cuda_uuids() == tuple(map(nvml.uuid, range(8)))
-    assert nvidia.cuda_uuids([1], {"CUDA_VISIBLE_DEVICES": "6,4"}) == (nvml.uuid(4),)
-    monkeypatch.setenv("FAKE_NVML_MIXED", "1")
-    assert nvidia.cuda_uuids([1], {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) == (nvml.uuid(1),)
-    with pytest.raises(UsageError, match="unlike GPUs"):
-        nvidia.cuda_uuids([1], {})
