@@ -4,7 +4,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -94,7 +96,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 class Numbers(dict[str, float]):
-    """Reads one column's cells, and remembers those that `float` cannot read, such as `5.25 W`.
+    """Reads one column's cells, and remembers each, since readings repeat.
 
     A missing number is NaN. `scale` applies to bare numbers, and `size` gives that of a unit.
     """
@@ -105,15 +107,24 @@ class Numbers(dict[str, float]):
     def read(self, cells: Sequence[str]) -> Floats:
         if len(self) > 200_000:
             self.clear()
-        values = np.fromiter(map(self.__getitem__, cells), float, len(cells))
+        values = self._by_float(cells)
+        if values is None:
+            values = np.fromiter(map(self.__getitem__, cells), float, len(cells))
         return np.where(np.isinf(values), UNREADABLE, values)
 
+    def _by_float(self, cells: Sequence[str]) -> Floats | None:
+        """Numbers as programs write them, in one unit. The pattern is too slow for a long log."""
+        unit = unit_of("".join(cells[:1])) or ""
+        scale = self.size(unit) if unit else self.scale
+        alike = all(map(str.endswith, cells, repeat(unit))) and "_" not in "".join(cells)
+        if self.mark == "." and scale and alike:
+            with suppress(ValueError), np.errstate(over="ignore"):
+                bare = map(str.removesuffix, cells, repeat(unit))
+                values: Floats = np.fromiter(map(float, bare), float, len(cells)) * scale
+                return values
+        return None
+
     def __missing__(self, cell: str) -> float:
-        if (self.mark == "." and "_" not in cell) or cell.isdecimal():
-            try:
-                return float(cell) * self.scale
-            except ValueError:
-                pass
         self[cell] = self._parse(cell)
         return self[cell]
 

@@ -36,7 +36,7 @@ _ZONE_HOURS = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "J
 _ZONE_HOURS |= {"EDT": -4, "EST": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
 
 # A stamp up to its minute, its seconds if it has any, and the rest.
-_SECONDS = re.compile(r"([^:\n]*+(?::[0-9]++|))(?::([0-9]++(?:[.,:][0-9]++|))|)(.*+)\n")
+_SECONDS = re.compile(r"([^:\n]*+(?::[0-9]++|))(?::(?=[0-9])|)([0-9]++(?:[.,:][0-9]++|)|)(.*+)\n")
 _MINUTE = re.compile(r"([^:]*?)(?<!\d)(\d{1,3}):(\d\d?)(?:[.,](\d+))?(?![\d:])(.*)")
 _AM_OR_PM = re.compile(r"\s*[AP]\.?M", re.IGNORECASE)
 _NO_COLONS = re.compile(r"(\d{4}[-/.]?\d\d[-/.]?\d\d)[-Tt_ ](\d\d)[-.]?(\d\d)[-.]?(\d\d)")
@@ -77,7 +77,8 @@ def read_stamps(cells: Sequence[str]) -> Stamps:
     minutes, seconds = _split_seconds(cells)
     codes, distinct = pd.factorize(np.array(minutes, object))
     stamps: Stamps = np.fromiter(map(_read_minute, distinct), STAMP).take(codes)
-    past_s = np.array([float(s.replace(",", ".").replace(":", ".")) if s else 0 for s in seconds])
+    decimals = ("0" + " 0".join(seconds)).replace(",", ".").replace(":", ".")  # 0 if there are none
+    past_s = np.array(decimals.split(), float)
     for order in ORDERS:
         stamps[order] += np.where(past_s < 61, past_s, np.nan)
     return stamps
@@ -148,7 +149,7 @@ def _first_number(sheet: Sheet, index: int) -> float | None:
     return float(re.sub(r"\D", "", digits[0])) if digits else None
 
 
-def _split_seconds(cells: Sequence[str]) -> tuple[list[str], Sequence[str | None]]:
+def _split_seconds(cells: Sequence[str]) -> tuple[list[str], list[str]]:
     """Each stamp without its seconds, and those."""
     text = "".join([cell.replace("\n", " ") + "\n" for cell in cells])
     if text.count(":") < len(cells):
