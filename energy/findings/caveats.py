@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from energy.findings.selection import some_of
-from energy.findings.setups import CHOSEN, RECORDED, differ, missing_keys
+from energy.findings.setups import CHOSEN, RECORDED, SAME_LENGTH, differ, missing_keys
 from energy.flags import FLAGS, UNKNOWN_BIAS, flag_named, in_order
 from energy.results.columns import LOADS
 from energy.results.rows import Row, by_run, first_known, flags_of, known
@@ -21,7 +21,6 @@ _EXPERTS = (
 )
 _IMPLIED_BY = {"engine_version": ("engine",), "model_revision": ("model", "engine", "precision")}
 _LENGTHS = {"prompt_tokens": "prompt", "new_tokens": "new"}
-_SAME_LENGTH = 1.05  # a server's lengths are measured means
 
 
 def caveats(a: Row, b: Row) -> list[str]:
@@ -133,7 +132,7 @@ def _workloads(a: Row, b: Row) -> str:
 
 def _lengths(a: Row, b: Row) -> str:
     stated = [name for name in _LENGTHS if a[name] > 0 and b[name] > 0]
-    if all(abs(math.log(a[name] / b[name])) <= math.log(_SAME_LENGTH) for name in stated):
+    if all(abs(math.log(a[name] / b[name])) <= math.log(SAME_LENGTH) for name in stated):
         return ""
     each = (" + ".join(f"{count(row[n])} {_LENGTHS[n]}" for n in stated) for row in (a, b))
     text = f"Contexts differ: {' against '.join(each)} tokens."

@@ -28,7 +28,7 @@ CHOSEN = tuple(dict.fromkeys([*_OFFERED_FIRST, *names_with(Role.SETUP)]))
 SETUP = (*CHOSEN, *names_with(Role.IMPLIED), *RECORDED, "conditions")
 _CONDITIONS = {name for name, flag in FLAGS.items() if flag.in_setup}
 _LENGTHS = ("prompt_tokens", "new_tokens")
-_SERVED_LENGTHS_AGREE = 1.05  # a server's lengths are measured means
+SAME_LENGTH = 1.05  # a server's lengths are measured means
 
 
 def with_setups(results: pd.DataFrame) -> pd.DataFrame:
@@ -88,7 +88,7 @@ def differ(rows: list[Row], name: str) -> bool:
         prompts = {row.get("prompts_sha256") for row in rows}
         if len(prompts) == 1 and isinstance(digest := prompts.pop(), str) and digest != "none":
             return False  # answers to the same prompts have their natural lengths
-        return bool(max(lengths) > _SERVED_LENGTHS_AGREE * min(lengths))
+        return bool(max(lengths) > SAME_LENGTH * min(lengths))
     return len(values) > 1
 
 

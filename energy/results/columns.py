@@ -66,11 +66,11 @@ def _number(name: str, role: Role, meaning: str, unit: str = "", **rules: Any) -
 
 def _with_interval(column: Column) -> tuple[Column, ...]:
     # Another tool's interval may reach past what the figure itself can be.
-    end = replace(column, label="", sign="any", most=math.inf, against="")
+    end = replace(column, label="", most=math.inf, against="")
     of = f"end of the 95% interval of {column.name}"
     return (
         column,
-        replace(end, name=f"{column.name}_lo", meaning=f"Lower {of}"),
+        replace(end, name=f"{column.name}_lo", meaning=f"Lower {of}", sign="any"),
         replace(end, name=f"{column.name}_hi", meaning=f"Upper {of}"),
     )
 

@@ -28,14 +28,15 @@ _RECURRENT = re.compile(r"(.*)\.(A_log|\w*conv1d)\b")
 def read_headers(folder: Path, hub_name: str | None) -> dict[str, Any]:
     """From the folder or, if that lacks them, from the hub. Empty if there are none to be had."""
     import huggingface_hub as hub  # slow to import, and most commands never ask
+    from huggingface_hub import errors
 
     found = None
-    absent = (FileNotFoundError, hub.errors.NotASafetensorsRepoError)
+    absent = (FileNotFoundError, errors.NotASafetensorsRepoError)
     with fetching(hub_name or folder.name):
         with suppress(*absent):
             found = hub.get_local_safetensors_metadata(folder)
         if not found and hub_name:
-            unreachable = hub.errors.OfflineModeIsEnabled, hub.errors.HTTPError  # type: ignore[attr-defined]
+            unreachable = errors.OfflineModeIsEnabled, errors.HTTPError  # type: ignore[attr-defined]
             with suppress(*absent, *unreachable):
                 found = hub.get_safetensors_metadata(hub_name)
     files = found.files_metadata.values() if found else ()

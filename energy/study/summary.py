@@ -9,7 +9,15 @@ import pandas as pd
 
 from energy.findings.limits import best_row
 from energy.flags import join_flags
-from energy.report.text.grids import NOTES, Columns, Grid, Summary, grid, with_interval
+from energy.report.text.grids import (
+    IN_EVERY_ROW,
+    NOTES,
+    Columns,
+    Grid,
+    Summary,
+    grid,
+    with_interval,
+)
 from energy.report.text.subject import coverage
 from energy.results.rows import Row, by_run, flags_of, measured, rows_of
 from energy.study.runner import Outcome
@@ -64,7 +72,7 @@ def _main_sweeps(results: pd.DataFrame) -> list[list[Row]]:
 def _best_grid(best: list[Row]) -> Grid:
     scale, unit = energy_unit(row["j_per_token"] for row in best)
     thing = "/".join(dict.fromkeys(item(row["workload"]).split()[-1] for row in best))
-    common = set.intersection(*map(flags_of, best)) - {"estimated"}
+    common = set.intersection(*map(flags_of, best)) - IN_EVERY_ROW
     differing: Columns = {
         name.capitalize(): itemgetter(name)
         for name in ("workload", "boundary")

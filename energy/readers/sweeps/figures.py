@@ -30,14 +30,14 @@ from energy.readers.sweeps.headers import (
 )
 from energy.readers.sweeps.sections import Section, is_text
 from energy.readers.units import stated_unit
-from energy.results.columns import BY_NAME
+from energy.results.columns import column_of
 from energy.results.formats import unguard
 from energy.workloads import WORKLOADS
 
 UNKNOWN = "?"  # marks the names of the columns that are not ours, and hold their cells as text
 
-_SIGNED = re.compile(r"saving_.*|total_saving_.*|marginal_j.*|net_j_per_token|j_per_.*_lo")
-_POSITIVE = {"n_devices", "repeats", "power_w", "j_per_token", PER_JOULE}
+# A zero here stands for a missing figure. Elsewhere a tool may have measured or rounded one.
+_NEVER_ZERO = {"n_devices", "repeats", "power_w", "j_per_token", PER_JOULE}
 _POSSIBLE = {"power_w": (0.1, 1e9), "idle_w": (0.01, 1e9)}
 _POSSIBLE |= {"j_per_token": (1e-6, 1e5), PER_JOULE: (1e-5, 1e6)}
 _COUNTS = ("n_devices", ALL_TOKENS, ALL_SECONDS)  # known by such a name only over bare numbers
@@ -84,15 +84,13 @@ def fault_of(column: str, value: object, ours: bool) -> tuple[str, str] | None:
         return None
     if value == UNREADABLE:
         return "not a finite number in its unit", mend
-    if _SIGNED.fullmatch(column):
+    if column_of(column).sign == "any":
         return None
     if value < 0:
         return "but it cannot be negative", mend
-    if value == 0 and (column == "batch" or (column in _POSITIVE and not ours)):
+    if value == 0 and (column == "batch" or (column in _NEVER_ZERO and not ours)):
         return "but it cannot be zero", "Leave a missing figure empty."
-    if value % 1 and (
-        column == "round" or (column in BY_NAME and BY_NAME[column].type == "integer")
-    ):
+    if value % 1 and (column == "round" or column_of(column).type == "integer"):
         return "but it must be a whole number", mend
     if column == "j_per_token" and value > _POSSIBLE[column][1] and not ours:
         return f"but no token takes {value:,.3g} J", "Check the unit: mJ is milli, and MJ is mega."

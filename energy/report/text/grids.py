@@ -17,7 +17,7 @@ Columns = Mapping[str, Callable[[Row], str]]
 Lines = list[tuple[str, str]]  # each a label and its text
 
 NOTES = "Notes"
-_IN_EVERY_ROW = {name for name, flag in FLAGS.items() if flag.noted_in == "tables"}
+IN_EVERY_ROW = {name for name, flag in FLAGS.items() if flag.noted_in == "tables"}
 _SERVER_COLUMNS = ("peak_batch", "ttft_ms", "latency_s", "latency_p99_s", "errors")
 
 
@@ -58,8 +58,8 @@ def by_load(
         "Batch": lambda row: count(row["batch"]),
         "Requests/s": lambda row: count(row["rate_per_s"]),
     }
-    shared = {flag for flag in _IN_EVERY_ROW if by_run and all(flag in flags_of(r) for r in rows)}
-    marks: Columns = {NOTES: lambda row: _names(flags_of(row) & _IN_EVERY_ROW - shared)}
+    shared = {flag for flag in IN_EVERY_ROW if by_run and all(flag in flags_of(r) for r in rows)}
+    marks: Columns = {NOTES: lambda row: _names(flags_of(row) & IN_EVERY_ROW - shared)}
     note = f"All rows: {_names(shared)}. {note}".strip() if shared else note
     return grid(rows, {**loads, **columns, NOTES: columns.get(NOTES, marks[NOTES])}, title, note)
 
@@ -68,7 +68,7 @@ def main_grid(rows: list[Row]) -> Grid:
     scale, unit = energy_unit(row["j_per_token"] for row in rows)
     unit_of_work = item(rows[0]["workload"]).split()[-1]
     priced, sized = measured(rows, "j_per_token"), measured(rows, "batch", "j_per_token")
-    common = set.intersection(*(flags_of(row) for row in measured(rows) or rows)) - _IN_EVERY_ROW
+    common = set.intersection(*(flags_of(row) for row in measured(rows) or rows)) - IN_EVERY_ROW
     columns = {
         f"{capital(unit_of_work)}s/s": lambda row: figure(row["tokens_per_s"]),
         "Watts": lambda row: figure(row["power_w"]),
