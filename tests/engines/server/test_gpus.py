@@ -61,7 +61,7 @@ def test_a_server_on_the_cpu_is_not_credited_to_an_idle_gpu(machine, cli):
     assert "wrong_device" in flags
     assert "the device is the limit" not in " ".join(done.stdout.split())
     built = cli("dataset", "build", "run", "--out", "dataset")
-    assert (built.returncode, "cannot see the device" in built.stderr) == (1, True)
+    assert (built.returncode, "did not see the work" in built.stderr) == (1, True)
 
 
 def test_a_server_with_more_gpus_than_are_metered_is_flagged(machine):
