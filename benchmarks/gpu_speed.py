@@ -85,7 +85,7 @@ class Tally(TorchDispatchMode):
 
 def outline(settings: Settings) -> transformers.PreTrainedModel:
     with torch.device("meta"):
-        config = models.read_blueprint(settings).config
+        config = models.read_model_info(settings).config
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
 
@@ -149,12 +149,12 @@ def time_steps(settings: Settings) -> tuple[float, float]:
 
 def measure(settings: Settings, gpu: torch.device) -> None:
     speeds = time_steps(settings)
-    blueprint = models.read_blueprint(settings)
-    longest = min(LONG_CONTEXT, blueprint.config.max_position_embeddings // 4)
+    info = models.read_model_info(settings)
+    longest = min(LONG_CONTEXT, info.config.max_position_embeddings // 4)
     time_steps(replace(settings, prompt_tokens=longest))
     if device.has_ampere_kernels(gpu):
         time_steps(replace(settings, quantize=4))
-    model = models.load_model(blueprint, gpu, device.choose_dtype(gpu, "auto"), settings)
+    model = models.load_model(info, gpu, device.choose_dtype(gpu, "auto"), settings)
     for batch, ours in zip((1, 8), speeds, strict=True):
         theirs = max(generate_speed(model, batch) for _ in range(3))
         print(f"Batch {batch}: {ours:.0f} tokens/s; `generate` gives {theirs:.0f}")

@@ -35,7 +35,7 @@ def both(bits: int | None, ids: torch.Tensor) -> tuple[float, float]:
         for token in ids[:-1]:
             logits.append(step(token.view(1, 1)).clone())
             position += 1
-    plain = models.load_model(models.read_blueprint(settings), ids.device, torch.float32, settings)
+    plain = models.load_model(models.read_model_info(settings), ids.device, torch.float32, settings)
     return perplexity(torch.cat(logits), ids), perplexity(plain(ids[None, :-1]).logits[0], ids)
 
 

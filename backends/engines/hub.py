@@ -7,7 +7,7 @@ from huggingface_hub import snapshot_download
 
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
-from energy.specs.hub import fetching
+from energy.specs.hub_errors import fetching
 from energy.specs.shapes import random_config
 
 _NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")

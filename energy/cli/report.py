@@ -97,7 +97,7 @@ def report(
     # Unless a part of the run is asked for, CSV and JSON hold all its boundaries and workloads.
     whole = not predicted and (power_log or not (boundary or workload))
     if power_log:
-        from energy.sources.external import apply_power_log  # only a log waits for scipy.signal
+        from energy.sources.power_log import apply_power_log  # only a log waits for scipy.signal
 
         original, options = _run_folder(source, run), log.log_options(boundary)
         applied = apply_power_log(original, power_log, out, options, offset_s=offset)

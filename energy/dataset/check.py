@@ -6,7 +6,7 @@ from pathlib import Path
 from energy.dataset.archive import DATASET, is_archive, published_under
 from energy.dataset.check_built import check_built, not_current
 from energy.dataset.check_run import check_run
-from energy.dataset.problems import Findings, Problem, copied_runs, faults_of, problem
+from energy.dataset.problems import CheckResult, Problem, copied_runs, faults_of, problem
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import EnergyError
 from energy.readers.sweeps.read import read_table
@@ -16,8 +16,8 @@ from energy.sources.inputs import DESCRIPTOR, find_inputs
 from energy.sources.shipped import MEASURED, REFERENCE, credit_for
 
 
-def check(paths: Sequence[Path]) -> Findings:
-    findings = Findings()
+def check(paths: Sequence[Path]) -> CheckResult:
+    checked = CheckResult()
     inputs = {found.path.resolve(): found for path in paths for found in find_inputs(path)}
     if not inputs:
         raise EnergyError(
@@ -30,28 +30,28 @@ def check(paths: Sequence[Path]) -> Findings:
     checks = {"run": check_run, "table": _check_table, "dataset": check_built}
     for found in inputs.values():
         try:
-            rows = checks[found.kind](found.path, findings)
+            rows = checks[found.kind](found.path, checked)
         except EnergyError as error:
-            findings.problems.append(_unreadable(found.path, error))
+            checked.problems.append(_unreadable(found.path, error))
             continue
         if found.kind != "dataset":
             (published if published_under(found.path) else local)[found.path] = rows
-    findings.problems += [*copied_runs(published, unique_ids=True), *copied_runs(local)]
+    checked.problems += [*copied_runs(published, unique_ids=True), *copied_runs(local)]
     for path in paths:
         if is_archive(path) and not (path / DATASET / DESCRIPTOR).is_file():
-            findings.problems.append(not_current(path / DATASET / DESCRIPTOR))
-    return findings
+            checked.problems.append(not_current(path / DATASET / DESCRIPTOR))
+    return checked
 
 
-def _check_table(path: Path, findings: Findings) -> list[Row]:
-    problems = findings.problems
+def _check_table(path: Path, checked: CheckResult) -> list[Row]:
+    problems = checked.problems
     try:
         rows = rows_of(conform(read_table(path)), by_load=False)
     except EnergyError as error:
         # It stops at the first wrong cell. A table in our own columns can still be checked whole.
         problems.append(_unreadable(path, error))
         rows = read_stored(path).rows
-    findings.stated_rows += len(rows)
+    checked.stated_rows += len(rows)
     problems += [*row_problems(path, rows, rounds=True), *wrong_savings(path, rows)]
     if published_under(path) == MEASURED:
         problems.append(problem(path, None, f"{MEASURED}/ takes whole run folders only"))

@@ -4,12 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from energy.dataset.archive import archive_of, published_sources
-from energy.dataset.collect import Collection, collect
+from energy.dataset.collect import Contents, collect
 from energy.dataset.credit import Metadata
 from energy.dataset.descriptor import TABLES, checksums_in, digest, read_descriptor
-from energy.dataset.package import render
 from energy.dataset.personal import personal_entries
-from energy.dataset.problems import Findings, Problem, copied_runs, differences, faults_of, problem
+from energy.dataset.problems import (
+    CheckResult,
+    Problem,
+    copied_runs,
+    differences,
+    faults_of,
+    problem,
+)
+from energy.dataset.render import render
 from energy.dataset.rounds import ROUNDS, VERSIONS, read_carried
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import first_line
@@ -22,28 +29,28 @@ from energy.store.folder import RESULTS
 _FROM_ROUNDS = ("tokens_per_s", "power_w", "j_per_token")
 
 
-def check_built(folder: Path, findings: Findings) -> list[Row]:
-    path, problems = folder / RESULTS, findings.problems
+def check_built(folder: Path, checked: CheckResult) -> list[Row]:
+    path, problems = folder / RESULTS, checked.problems
     table = read_stored(path)
     rows = table.rows
     problems += [*faults_of(path, table), *_against_descriptor(folder)]
-    stored = Collection(rows, *read_carried(folder))
+    stored = Contents(rows, *read_carried(folder))
     problems += [*content_problems(folder, stored), *wrong_savings(path, rows)]
     problems += [*barred_rows(path, rows), *_against_rounds(path, stored)]
     if not (archive := archive_of(folder)):
-        findings.stated_rows += len(rows)
+        checked.stated_rows += len(rows)
     elif stale := list(_out_of_date(folder, stored, archive)):
         problems += stale
     else:
-        findings.current.append(str(folder))
+        checked.current.append(str(folder))
     return rows
 
 
-def content_problems(folder: Path, collection: Collection) -> Iterator[Problem]:
+def content_problems(folder: Path, contents: Contents) -> Iterator[Problem]:
     """What a dataset's sources can bring into it."""
-    yield from row_problems(folder / RESULTS, collection.rows)
-    yield from copied_runs({folder / RESULTS: collection.rows})
-    for run_id, versions in collection.versions.items():
+    yield from row_problems(folder / RESULTS, contents.rows)
+    yield from copied_runs({folder / RESULTS: contents.rows})
+    for run_id, versions in contents.versions.items():
         yield from (Problem(str(folder / VERSIONS), run_id, t) for t in personal_entries(versions))
 
 
@@ -77,14 +84,14 @@ def _against_descriptor(folder: Path) -> Iterator[Problem]:
                 yield problem(folder / DESCRIPTOR, None, message)
 
 
-def _against_rounds(path: Path, stored: Collection) -> Iterator[Problem]:
+def _against_rounds(path: Path, stored: Contents) -> Iterator[Problem]:
     carried = by_run(stored.rounds)
     rows = [row for row in stored.rows if row["run_id"] in carried]
     derived = summarise_rows(stored.rounds)
     return differences(path, rows, derived, f"the rounds in {ROUNDS}", _FROM_ROUNDS)
 
 
-def _out_of_date(folder: Path, stored: Collection, archive: Path) -> Iterator[Problem]:
+def _out_of_date(folder: Path, stored: Contents, archive: Path) -> Iterator[Problem]:
     expected = collect(published_sources(archive), include_rounds=True)
     stale = list(differences(folder / RESULTS, stored.rows, expected.rows, "its sources"))
     if stale or stored.versions != expected.versions:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from energy.dataset.archive import published_under
 from energy.dataset.personal import personal_entries, personal_kinds
-from energy.dataset.problems import Findings, Problem, differences, faults_of, problem
+from energy.dataset.problems import CheckResult, Problem, differences, faults_of, problem
 from energy.dataset.rules import barring_flags, row_problems
 from energy.flags import FLAGS, join_flags
 from energy.results.columns import CONSTANT_IN_A_SWEEP, NAMES
@@ -33,8 +33,8 @@ _RUN_FILES = {MANIFEST, POWER, WINDOWS, RESULTS, LOCK, "report.html", ".DS_Store
 _OF_ANY_RELEASE = (*CONSTANT_IN_A_SWEEP, "power_w", "j_per_token")
 
 
-def check_run(folder: Path, findings: Findings) -> list[Row]:
-    problems = findings.problems
+def check_run(folder: Path, checked: CheckResult) -> list[Row]:
+    problems = checked.problems
     manifest = read_manifest(folder)
     changed = changed_files(folder, manifest)
     for name in changed:
@@ -43,14 +43,14 @@ def check_run(folder: Path, findings: Findings) -> list[Row]:
         )
         problems.append(problem(folder / name, None, f"{state} in {MANIFEST}"))
     if manifest.status != "complete":
-        findings.notes.append(f"{folder} is unfinished, so it has no checksums yet.")
+        checked.notes.append(f"{folder} is unfinished, so it has no checksums yet.")
     elif not {POWER, WINDOWS, RESULTS} <= manifest.sha256.keys():
         problems.append(problem(folder / MANIFEST, None, "lacks a finished run's checksums"))
     document = json.loads((folder / MANIFEST).read_bytes())
     problems += [problem(folder / MANIFEST, None, text) for text in personal_entries(document)]
 
     rows = rows_of(read_results(folder, manifest), by_load=False)
-    findings.derived_runs += 1
+    checked.derived_runs += 1
     if "modified" in flags_of(*rows) and not changed:
         message = "was edited after the run finished; only run_id and label may be corrected"
         problems.append(problem(folder / MANIFEST, None, message))

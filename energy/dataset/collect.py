@@ -22,7 +22,7 @@ from energy.store.folder import MANIFEST, RESULTS, changed_files
 
 
 @dataclass
-class Collection:
+class Contents:
     rows: list[Row] = field(default_factory=list)
     rounds: list[Row] = field(default_factory=list)
     versions: dict[str, Any] = field(default_factory=dict)  # by run_id
@@ -31,9 +31,9 @@ class Collection:
 
 def collect(
     sources: Sequence[str | Path], include_estimated: bool = False, include_rounds: bool = False
-) -> Collection:
+) -> Contents:
     """The runs of all sources, ordered by name, whatever the order of the sources."""
-    whole = Collection()
+    whole = Contents()
     carried = cache(read_carried)
     namesakes: dict[str, dict[str, OpenedRun]] = defaultdict(dict)
     # Of equal copies the first is kept, and that must not depend on the order of the sources.

@@ -37,7 +37,7 @@ class Metadata:
 
 
 @dataclass(frozen=True)
-class Source:
+class Credit:
     title: str
     path: str  # its address, if it has one
     source: str  # as the rows spell it
@@ -47,7 +47,7 @@ class Source:
     notice: str  # the text that its licence requires with each copy
 
 
-def sources_of(rows: list[Row], own_licence: str) -> list[Source]:
+def sources_of(rows: list[Row], own_licence: str) -> list[Credit]:
     groups = defaultdict(list)
     for row in rows:
         groups[row["source"]].append(row)
@@ -57,7 +57,7 @@ def sources_of(rows: list[Row], own_licence: str) -> list[Source]:
         by_others = credit or "external" in flags_of(*group)
         if source or by_others:
             address = re.match(r"https?://[\w.-]+(/[\w./%#?=&+~-]*)?(?=\s|$)", source, re.ASCII)
-            one = Source(
+            one = Credit(
                 title=credit.get("title", source or "Not stated"),
                 path=address[0] if address else "",
                 source=source,
@@ -70,9 +70,9 @@ def sources_of(rows: list[Row], own_licence: str) -> list[Source]:
     return sources
 
 
-def by_publisher(sources: list[Source]) -> list[Source]:
+def by_publisher(sources: list[Credit]) -> list[Credit]:
     """One entry for all of a publisher's sources."""
-    merged: dict[str, Source] = {}
+    merged: dict[str, Credit] = {}
     for one in sources:
         earlier = merged[one.title].runs if one.title in merged else []
         path = credit_for(one.source).get("path", one.path)
@@ -80,7 +80,7 @@ def by_publisher(sources: list[Source]) -> list[Source]:
     return list(merged.values())
 
 
-def licences_of(sources: list[Source], own_licence: str) -> list[str]:
+def licences_of(sources: list[Credit], own_licence: str) -> list[str]:
     """The dataset's own licence, then every other that some of its rows stand under."""
     others = {one.licence or UNKNOWN_TERMS for one in sources} - {own_licence}
     return [own_licence, *sorted(others)]

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from energy.dataset.credit import UNKNOWN_TERMS, Metadata, Source, by_publisher, licences_of
+from energy.dataset.credit import UNKNOWN_TERMS, Credit, Metadata, by_publisher, licences_of
 from energy.dataset.rounds import ROUND_COLUMNS, ROUNDS
 from energy.results.columns import BY_NAME, Column
 from energy.results.stored import read_text
@@ -38,7 +38,7 @@ def checksums_in(descriptor: Any) -> dict[str, str]:
 
 
 def data_package(
-    files: Mapping[str, str], sources: list[Source], metadata: Metadata
+    files: Mapping[str, str], sources: list[Credit], metadata: Metadata
 ) -> dict[str, Any]:
     return {
         "profile": "tabular-data-package",
@@ -54,7 +54,7 @@ def data_package(
     }
 
 
-def zenodo(sources: list[Source], metadata: Metadata) -> dict[str, Any]:
+def zenodo(sources: list[Credit], metadata: Metadata) -> dict[str, Any]:
     addresses = sorted({source.path for source in sources} - {""})
     deposit = {
         "upload_type": "dataset",

@@ -25,7 +25,7 @@ class Problem:
 
 
 @dataclass
-class Findings:
+class CheckResult:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     derived_runs: int = 0  # derived again from their raw samples

@@ -69,7 +69,7 @@ def rows_with(table: pd.DataFrame, names: Sequence[str], option: str) -> list[Ro
     )
 
 
-def telling(value: str) -> tuple[str, ...]:
+def pooling_keys(value: str) -> tuple[str, ...]:
     """All that the rows of one cell must agree in. A saving is another quantity when it starts
     from another batch size.
     """

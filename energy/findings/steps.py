@@ -67,7 +67,7 @@ def _savings(rows: list[Row]) -> str:
         if all(row is not other for _, other, _ in named):
             named.append((f"batch {count(row['batch'])}", row, ""))
     text = "; ".join(f"{name} {saved(first, row)}{tail}" for name, row, tail in named) + "."
-    if kernels := kernel_doing(rows):
+    if kernels := kernel_change_note(rows):
         return f"{text} {kernels}"
     if not all(map(known, _ratios(first, second) + _ratios(first, named[-1][1]))):
         return f"{text} Telling why needs tokens_per_s or power_w."
@@ -75,7 +75,7 @@ def _savings(rows: list[Row]) -> str:
     return f"{text} {capital('; '.join(why))}."
 
 
-def kernel_doing(rows: list[Row]) -> str:
+def kernel_change_note(rows: list[Row]) -> str:
     if not (sizes := [count(row["batch"]) for row in rows if "kernel_change" in flags_of(row)]):
         return ""
     return (
@@ -123,4 +123,4 @@ def _speed_alone(rows: list[Row]) -> str:
     gain = change(last["tokens_per_s"] / first["tokens_per_s"], "speed")
     link = "of" if "×" in gain else "as" if "same" in gain else "than"
     text = f"Batch {count(last['batch'])} gave {gain} {link} batch {count(first['batch'])}."
-    return " ".join(filter(None, [text, kernel_doing(timed), missing]))
+    return " ".join(filter(None, [text, kernel_change_note(timed), missing]))

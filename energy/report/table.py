@@ -51,7 +51,7 @@ def tabulate(
     if columns is None:
         across = [n for n in LOADS if n not in down and any(known(run[n]) for run in runs)]
     if rows is None:
-        down = missing_keys(runs, across, cells.telling(value))
+        down = missing_keys(runs, across, cells.pooling_keys(value))
         down += [name for name in held if name not in (*down, *across)]
     keys = [*down, *across]
     if absent := [name for name in held if name not in keys]:
@@ -59,7 +59,7 @@ def tabulate(
             f"--baseline names {absent[0]}, which the table does not show.",
             f"Add {absent[0]} to --rows or --columns.",
         )
-    cells.require_alike(runs, keys, cells.telling(value), "--rows or --columns")
+    cells.require_alike(runs, keys, cells.pooling_keys(value), "--rows or --columns")
     found = cells.cells_of(runs, keys, value)
     base = cells.baseline_keys(results, baseline)
     left_out = results["run_id"].nunique() - len({run["run_id"] for run in runs})

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from energy.specs.hub import fetching
+from energy.specs.hub_errors import fetching
 from energy.specs.parameters import Weight, config_number, is_for_text
 
 Config = Mapping[str, Any]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from energy.errors import EnergyError, UsageError
-from energy.specs.hub import fetching
+from energy.specs.hub_errors import fetching
 from energy.words import listed
 
 MAGIC = b"GGUF"

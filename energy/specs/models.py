@@ -8,7 +8,7 @@ from typing import Any
 
 from energy.errors import EnergyError, first_line
 from energy.specs import checkpoint
-from energy.specs.hub import fetching
+from energy.specs.hub_errors import fetching
 from energy.specs.parameters import active_params, count_params, expert_count
 from energy.specs.shapes import random_config
 

@@ -13,7 +13,7 @@ import pytest
 
 from energy.errors import EnergyError
 from energy.settings import Settings
-from energy.specs.hub import fetching
+from energy.specs.hub_errors import fetching
 from energy_backends.engines import hub
 
 COMMIT = "a" * 40

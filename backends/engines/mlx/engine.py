@@ -25,7 +25,7 @@ except ImportError:
 from . import device
 from .memory import Footprint
 from .weights import check_name, open_weights
-from .work import Decode, Prefill, Request, Work, trunk_and_head
+from .work import MlxDecode, MlxPrefill, MlxRequest, MlxWork, trunk_and_head
 
 PACE_STEPS = 8
 _OUT_OF_MEMORY = ("malloc", "bad_alloc", "Insufficient Memory", "OutOfMemory")
@@ -85,29 +85,29 @@ class MlxEngine:
         flags = frozenset(flags_for(self._settings, self._prompts, columns))
         return Description(columns, flags=flags, facts=facts | mac.versions())
 
-    def work(self, batch: int) -> Work:
+    def work(self, batch: int) -> MlxWork:
         """This many different sequences, ready to run. Each is the same in every batch."""
         settings = self._settings
         self._check_room(batch)
         length = settings.prompt_tokens + self._workload.decode_only  # with the first step's input
         tokens = mx.array([self._prompts.ids(row, length) for row in range(batch)], mx.uint32)
         if self._workload.whole_requests:
-            return Request(self.weights.model, tokens, settings.new_tokens)
+            return MlxRequest(self.weights.model, tokens, settings.new_tokens)
         if not self._workload.generates:
-            return Prefill(self.weights.model, tokens)
-        return Decode(self.weights.model, tokens, settings.new_tokens)
+            return MlxPrefill(self.weights.model, tokens)
+        return MlxDecode(self.weights.model, tokens, settings.new_tokens)
 
     def pace(self, batch: int) -> Pace:
         self._check_room(batch)
 
-        def run(work: Work, steps: int) -> None:
+        def run(work: MlxWork, steps: int) -> None:
             work.run(steps)
             work.finish()
 
         with _explained(f"Batch {batch}"):
             model, length = self.weights.model, self._settings.prompt_tokens
-            prefill = Prefill(model, mx.array([self._prompts.ids(0, length)], mx.uint32))
-            decode = Decode(model, mx.zeros((batch, 2), mx.uint32), PACE_STEPS)
+            prefill = MlxPrefill(model, mx.array([self._prompts.ids(0, length)], mx.uint32))
+            decode = MlxDecode(model, mx.zeros((batch, 2), mx.uint32), PACE_STEPS)
             step_s = step_seconds(partial(run, decode), PACE_STEPS)
             return Pace(seconds_of(partial(run, prefill, 1)), step_s, prefills_per_visit=1)
 

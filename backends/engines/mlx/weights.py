@@ -18,7 +18,7 @@ from mlx_lm.utils import get_total_parameters, load_config, load_model, quantize
 from energy.backend import Facts
 from energy.errors import EnergyError, UsageError, first_line
 from energy.settings import Settings
-from energy.specs.hub import fetching
+from energy.specs.hub_errors import fetching
 from energy.specs.parameters import Weight, config_number, count_params
 from energy.specs.shapes import random_config
 from energy.workloads import workload_of

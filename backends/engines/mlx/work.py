@@ -13,7 +13,7 @@ PASS_TOKENS = 2048  # prompts to decode from are read in passes of this many, to
 REWIND_ERROR = 0.01  # relative; the same kernels on the same input should agree exactly
 
 
-class Work(ABC):
+class MlxWork(ABC):
     """Steps that are queued one ahead, so that the device never waits for Python."""
 
     segment_steps: int
@@ -66,7 +66,7 @@ class Work(ABC):
         mx.async_eval(self._counted, self._finite)
 
 
-class Decode(Work):
+class MlxDecode(MlxWork):
     """Greedy decoding. The last column of `tokens` is the first input, and the rest the prompt."""
 
     def __init__(self, model: Any, tokens: Any, new_tokens: int) -> None:
@@ -99,7 +99,7 @@ class Decode(Work):
             )
 
 
-class Prefill(Work):
+class MlxPrefill(MlxWork):
     """One pass over whole prompts, which fills a new cache and chooses the first new token."""
 
     segment_steps = 1
@@ -117,7 +117,7 @@ class Prefill(Work):
         return logits
 
 
-class Request(Work):
+class MlxRequest(MlxWork):
     """A step is a batch of whole requests: a new cache, a prefill, and decoding to the end."""
 
     segment_steps = 1

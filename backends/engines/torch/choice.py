@@ -11,7 +11,7 @@ from energy.workloads import workload_of
 from . import device as devices
 from . import trial
 from .attention import flash_agrees
-from .model import Blueprint, Model, attention_windows
+from .model import Model, ModelInfo, attention_windows
 from .packed import ELSEWHERE, check_fair_kernel
 from .path import CodePath
 from .quantised import GROUP
@@ -20,19 +20,19 @@ MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 _TUNABLE = f"unquantised {', '.join(MODEL_TYPES)} models"
 
 
-def path_name(settings: Settings, blueprint: Blueprint, device: torch.device) -> str:
+def path_name(settings: Settings, info: ModelInfo, device: torch.device) -> str:
     """Plain, tuned or compiled. This much is known before the weights are loaded."""
     asked = CodePath.stored(settings.mode).name
     if settings.quantize:
         check_fair_kernel(settings, device)
-        _check_quantisable(blueprint)
+        _check_quantisable(info)
     if not workload_of(settings.workload).has_prompt:
         if asked == "compiled":
             raise UsageError(f"{settings.workload} has no compiled path.", "Leave --mode out.")
-    elif not _is_tunable(blueprint):
+    elif not _is_tunable(info):
         if asked in ("tuned", "compiled"):
             raise UsageError(
-                f"{blueprint.name} has no {asked} path: only {_TUNABLE} do.", "Use `--mode plain`."
+                f"{info.name} has no {asked} path: only {_TUNABLE} do.", "Use `--mode plain`."
             )
         return "plain"
     return "tuned" if asked == "auto" else asked
@@ -71,30 +71,30 @@ def _has_flash(model: Model, length: int) -> bool:
     return all(flash_agrees(model.model.norm.weight, *shape, window) for window in windows)
 
 
-def _is_tunable(blueprint: Blueprint) -> bool:
-    config = blueprint.config
+def _is_tunable(info: ModelInfo) -> bool:
+    config = info.config
     return (
         config.model_type in MODEL_TYPES
         and config.hidden_act == "silu"
         and config.rope_parameters.get("rope_type") != "longrope"  # changes with the length
-        and not blueprint.quantisation
-        and not (blueprint.trusted and hasattr(config, "auto_map"))
+        and not info.quantisation
+        and not (info.trusted and hasattr(config, "auto_map"))
     )
 
 
-def _check_quantisable(blueprint: Blueprint) -> None:
-    config = blueprint.config
-    if blueprint.quantisation:
+def _check_quantisable(info: ModelInfo) -> None:
+    config = info.config
+    if info.quantisation:
         raise UsageError(
-            f"{blueprint.name} is already quantised.",
+            f"{info.name} is already quantised.",
             "Leave out `--quantize`, or name the unquantised model.",
         )
-    if not _is_tunable(blueprint):
+    if not _is_tunable(info):
         raise UsageError(f"The torch engine quantises only {_TUNABLE}.", ELSEWHERE)
     heads = config.num_attention_heads
     attended = heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
     if any(width % GROUP for width in (config.hidden_size, config.intermediate_size, attended)):
         raise UsageError(
-            f"{blueprint.name} cannot be quantised: its widths are no multiples of {GROUP}.",
+            f"{info.name} cannot be quantised: its widths are no multiples of {GROUP}.",
             ELSEWHERE,
         )

@@ -11,7 +11,7 @@ import torch
 from energy import machine
 from energy.backend import Target
 from energy.errors import EnergyError, UsageError, first_line
-from energy.specs.hub import with_causes
+from energy.specs.hub_errors import with_causes
 
 from ... import nvidia
 

@@ -38,24 +38,24 @@ class TorchEngine:
         self._settings, self._workload = settings, workload_of(settings.workload)
         self.device = device.choose(settings.backend, settings.device)
         self.target = device.target(settings.backend, self.device)
-        self._blueprint = model.read_blueprint(settings)
-        self._path_name = choice.path_name(settings, self._blueprint, self.device)
+        self._info = model.read_model_info(settings)
+        self._path_name = choice.path_name(settings, self._info, self.device)
         self._ran_out = False
 
     def load(self) -> Description:
-        settings, blueprint = self._settings, self._blueprint
+        settings, info = self._settings, self._info
         dtype = device.choose_dtype(self.device, settings.dtype)
         prompts = None
         with self._on_device(EnergyError, "The model does not fit in memory."):
-            loaded = model.load_model(blueprint, self.device, dtype, settings)
+            loaded = model.load_model(info, self.device, dtype, settings)
             name = device.name(self.device)
             columns: Facts = {
                 "device": name,
                 "device_class": machine.device_class(name),
                 "n_devices": 1,
-                "precision": model.precision(blueprint, loaded, settings.quantize),
-                "params_b": blueprint.params / 1e9,
-                "active_params_b": blueprint.active_params and blueprint.active_params / 1e9,
+                "precision": model.precision(info, loaded, settings.quantize),
+                "params_b": info.params / 1e9,
+                "active_params_b": info.active_params and info.active_params / 1e9,
                 "weight_bytes": model.weight_bytes(loaded),
             }
             if self._workload.has_prompt:
@@ -76,7 +76,7 @@ class TorchEngine:
             "hip": torch.version.hip,
             "transformers": transformers.__version__,
             "threads": torch.get_num_threads(),
-            "model_revision": model.revision(blueprint),
+            "model_revision": model.revision(info),
             "compute_precision": device.PRECISIONS[dtype],
             "copy_gb_s": round(copy_gb_s, 2),
         }

@@ -14,7 +14,7 @@ from accelerate import init_empty_weights  # type: ignore[import-untyped]
 
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
-from energy.specs.hub import fetching
+from energy.specs.hub_errors import fetching
 from energy.specs.parameters import Weight, count_params, is_for_text
 from energy.specs.shapes import random_config
 from energy.workloads import workload_of
@@ -27,7 +27,7 @@ Model = Any  # a transformers PreTrainedModel
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelInfo:
     """What is known of a model before its weights are fetched."""
 
     name: str
@@ -52,7 +52,7 @@ class Blueprint:
         return int(stated.get("bits") or (8 if eight else 4)) if stated else None
 
 
-def read_blueprint(settings: Settings) -> Blueprint:
+def read_model_info(settings: Settings) -> ModelInfo:
     """Refuses a model that cannot serve these settings, having fetched only its config.json."""
     name, trusted = settings.model or "", settings.trust_remote_code
     workload = workload_of(settings.workload)
@@ -79,7 +79,7 @@ def read_blueprint(settings: Settings) -> Blueprint:
     weights = [Weight(n, weight.shape, weight.numel()) for n, weight in outline.named_parameters()]
     stored = sum(weight.params for weight in weights)
     counts = (stored, stored) if classify else count_params(_text_config(outline), weights)
-    return Blueprint(name, source, config, builder, trusted, stored, *counts)
+    return ModelInfo(name, source, config, builder, trusted, stored, *counts)
 
 
 def _builder(config: Any, classify: bool) -> Any:
@@ -95,19 +95,19 @@ def _builder(config: Any, classify: bool) -> Any:
 
 
 def load_model(
-    blueprint: Blueprint, device: torch.device, dtype: torch.dtype, settings: Settings
+    info: ModelInfo, device: torch.device, dtype: torch.dtype, settings: Settings
 ) -> Model:
-    _check_room(blueprint, device, dtype, settings.quantize)
+    _check_room(info, device, dtype, settings.quantize)
     generators = [device] if device.type == "cuda" else []
-    with fetching(blueprint.name), quiet(), torch.random.fork_rng(generators):
+    with fetching(info.name), quiet(), torch.random.fork_rng(generators):
         torch.manual_seed(settings.seed)
-        if blueprint.source is None:
+        if info.source is None:
             with init_empty_weights(include_buffers=False) if settings.quantize else device:
-                model = blueprint.builder.from_config(copy.deepcopy(blueprint.config), dtype=dtype)
+                model = info.builder.from_config(copy.deepcopy(info.config), dtype=dtype)
         elif settings.quantize:  # in their own type on the host, weights are only mapped from disk
-            model = _trained(blueprint, torch.device("cpu"), "auto")
+            model = _trained(info, torch.device("cpu"), "auto")
         else:
-            model = _trained(blueprint, device, dtype)
+            model = _trained(info, device, dtype)
         if settings.quantize:
             quantise(model, settings.quantize, device, dtype)
         # Left on `auto`, experts are run one way at small batches and another at large ones.
@@ -117,33 +117,33 @@ def load_model(
 
 
 def _check_room(
-    blueprint: Blueprint, device: torch.device, dtype: torch.dtype, bits: int | None
+    info: ModelInfo, device: torch.device, dtype: torch.dtype, bits: int | None
 ) -> None:
-    need = blueprint.stored_params * (blueprint.bits or 8 * dtype.itemsize) / 8
+    need = info.stored_params * (info.bits or 8 * dtype.itemsize) / 8
     if bits:  # with the scales, and the largest matrix while it is packed
-        largest = blueprint.config.vocab_size * blueprint.config.hidden_size
-        need = blueprint.params * (bits + 32 / GROUP) / 8 + largest * (dtype.itemsize + 2)
+        largest = info.config.vocab_size * info.config.hidden_size
+        need = info.params * (bits + 32 / GROUP) / 8 + largest * (dtype.itemsize + 2)
     if need > (free := free_bytes(device)):
         narrower = (
             "`--dtype bfloat16` or `--quantize 4`" if dtype.itemsize > 2 else "`--quantize 4`"
         )
         raise EnergyError(
-            f"{blueprint.name} needs {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free.",
+            f"{info.name} needs {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free.",
             "Choose a smaller model." if bits else f"Choose a smaller model, or {narrower}.",
         )
 
 
-def _trained(blueprint: Blueprint, device: torch.device, dtype: torch.dtype | str) -> Model:
-    model, report = blueprint.builder.from_pretrained(
-        blueprint.source,
+def _trained(info: ModelInfo, device: torch.device, dtype: torch.dtype | str) -> Model:
+    model, report = info.builder.from_pretrained(
+        info.source,
         dtype=dtype,
         device_map={"": device},
-        trust_remote_code=blueprint.trusted,
+        trust_remote_code=info.trusted,
         output_loading_info=True,
     )
     if missing := report["missing_keys"]:  # transformers would fill them at random
         raise EnergyError(
-            f"{blueprint.name} lacks {len(missing)} weights, such as {min(missing)}.",
+            f"{info.name} lacks {len(missing)} weights, such as {min(missing)}.",
             "Use a complete checkpoint that was saved for this task.",
         )
     return model
@@ -160,23 +160,21 @@ def attention_windows(config: Any, length: int) -> list[int]:
     return [window if kind == "sliding_attention" else length for kind in config.layer_types]
 
 
-def revision(blueprint: Blueprint) -> str | None:
+def revision(info: ModelInfo) -> str | None:
     """The hub commit that the model came from."""
-    if blueprint.source is None or Path(blueprint.source).is_dir():
+    if info.source is None or Path(info.source).is_dir():
         return None
-    with fetching(blueprint.name):
-        return str(
-            Path(transformers.utils.cached_file(blueprint.source, "config.json")).parent.name
-        )
+    with fetching(info.name):
+        return str(Path(transformers.utils.cached_file(info.source, "config.json")).parent.name)
 
 
-def precision(blueprint: Blueprint, model: Model, quantised_to: int | None) -> str:
+def precision(info: ModelInfo, model: Model, quantised_to: int | None) -> str:
     """The format in which the weights ended up: transformers may have undone a quantisation."""
     if quantised_to:
         return f"{quantised_to}bit"
-    if blueprint.bits and weight_bytes(model) < 0.9 * blueprint.params * model.dtype.itemsize:
-        method = blueprint.quantisation.get("quant_method", "quantised")
-        bits = blueprint.quantisation.get("bits") or (method == "bitsandbytes" and blueprint.bits)
+    if info.bits and weight_bytes(model) < 0.9 * info.params * model.dtype.itemsize:
+        method = info.quantisation.get("quant_method", "quantised")
+        bits = info.quantisation.get("bits") or (method == "bitsandbytes" and info.bits)
         return f"{getattr(method, 'value', method)}" + (f"-{bits}bit" if bits else "")
     return PRECISIONS.get(model.dtype, str(model.dtype))
 

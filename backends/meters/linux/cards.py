@@ -11,7 +11,7 @@ from energy.machine import read_value
 from energy.power.sensor import DeviceState
 
 from .rails import Counter, Gauge
-from .sources import Source, folders, scaled
+from .sources import HwmonSource, folders, scaled
 
 PROCESSES = Path("/proc")
 BACKENDS = {"amdgpu": "rocm", "i915": "intel", "xe": "intel"}  # by driver
@@ -21,7 +21,7 @@ _MI300A, _MI250 = ("0x74a0",), ("0x7408", "0x740c")  # PCI device ids
 
 
 @dataclass(frozen=True, kw_only=True)
-class Card(Source):
+class Card(HwmonSource):
     backend: str
     folder: Path  # of the PCI device
     slots: tuple[str, ...]  # each die's PCI address, as `slot` spells it

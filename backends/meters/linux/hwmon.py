@@ -13,7 +13,7 @@ from energy.settings import Settings
 from ..gpu_queue import wait_for_torch
 from .cards import BACKENDS, Card, all_cards, named_card, working_cards, working_slots
 from .rails import Rails
-from .sources import Source, acpi, jetson
+from .sources import HwmonSource, acpi, jetson
 
 POLL_S = 0.05
 SLOW_S = 2.0  # a longer average would stretch the windows of the quick sensors beside it
@@ -93,7 +93,7 @@ class HwmonMeter(Meter):
                 except (EnergyError, OSError):
                     return  # `poll` meets the same
 
-    def _choose(self, gpus: Sequence[str]) -> list[Source]:
+    def _choose(self, gpus: Sequence[str]) -> list[HwmonSource]:
         kind = self._target.kind
         whole = [s for s in jetson() + acpi(with_gpu=kind not in ("cpu", "any")) if s.answers()]
         if kind in BACKENDS.values():

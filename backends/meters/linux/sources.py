@@ -25,7 +25,7 @@ _JETSON_MODULES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class HwmonSource:
     """Rails that add up to one boundary."""
 
     boundary: str
@@ -57,7 +57,7 @@ def folders(*drivers: str) -> list[Path]:
     return [place for place in named if place.parent not in named]
 
 
-def jetson() -> list[Source]:
+def jetson() -> list[HwmonSource]:
     files = {
         read_value(label): (volts, amperes)
         for folder in folders("ina3221")
@@ -75,7 +75,7 @@ def jetson() -> list[Source]:
     if parts == _THOR and len(inputs := folders("ina238")) == 1:  # with the carrier board
         found.append(("system", "VIN", Gauge([[inputs[0] / "power1_input"]])))
     return [
-        Source(
+        HwmonSource(
             boundary=boundary,
             rails={boundary: gauge},
             note=f"{boundary} is {names}",
@@ -86,7 +86,7 @@ def jetson() -> list[Source]:
     ]
 
 
-def acpi(with_gpu: bool) -> list[Source]:
+def acpi(with_gpu: bool) -> list[HwmonSource]:
     """A server's one meter, or those of Grace's modules. Unnamed ones might overlap."""
     meters = {folder: read_value(folder / "power1_oem_info") for folder in folders("power_meter")}
     for part in ("Module Power", *(() if with_gpu else ("Grace Power",))):
@@ -100,9 +100,9 @@ def acpi(with_gpu: bool) -> list[Source]:
     return [_firmware("wall", [folder], "the firmware's figure, taken for the supplies' input")]
 
 
-def _firmware(boundary: str, meters: list[Path], what: str, device: str = "") -> Source:
+def _firmware(boundary: str, meters: list[Path], what: str, device: str = "") -> HwmonSource:
     average_s = max(_seconds(folder / "power1_average_interval", 1.0) for folder in meters)
-    return Source(
+    return HwmonSource(
         boundary=boundary,
         rails={
             f"acpi{index}": Gauge([[folder / "power1_average"]], NO_SERVER_DRAWS_W)

@@ -151,11 +151,11 @@ def _facets_of(
 
     if given["hue"] is None:
         by["hue"] = missing_keys(runs, named, per_line)
-        by["hue"] += missing_keys(runs, [*named, *by["hue"], *along], cells.telling(y))
+        by["hue"] += missing_keys(runs, [*named, *by["hue"], *along], cells.pooling_keys(y))
     lines = list(dict.fromkeys(name for names in by.values() for name in names))
     keys = list(dict.fromkeys([*lines, *along]))
     cells.require_alike(runs, lines, per_line, "--hue, --col or --row")
-    cells.require_alike(runs, keys, cells.telling(y), "--hue, --col or --row")
+    cells.require_alike(runs, keys, cells.pooling_keys(y), "--hue, --col or --row")
     left_out = results["run_id"].nunique() - len({run["run_id"] for run in runs})
     found = Facets(cells.cells_of(runs, keys, y), x, y, by, is_text, left_out)
     for facet, most in MOST.items():

@@ -11,7 +11,7 @@ from energy.findings import caveats
 from energy.findings.limits import Targets, describe_targets, fast_enough, targets_of
 from energy.findings.pooling import pooled
 from energy.findings.setups import differ
-from energy.findings.steps import kernel_doing
+from energy.findings.steps import kernel_change_note
 from energy.report.plots.chart import Chart, Panel, Point
 from energy.report.plots.layout import GivenAxes, letters_along
 from energy.report.plots.scales import fit_x
@@ -59,7 +59,7 @@ def plot_savings(*runs: pd.DataFrame, ax: GivenAxes | None = None) -> Plot:
     panels = [replace(_panel(sweeps, "batch", y, lambda rows: rows[1:]), linear=True) for y in ys]
     barred = any(known(row["saving_pct_hi"]) for rows in sweeps for row in rows[1:])
     notes = ["One that crosses zero is not resolved."] if barred else []
-    notes += [kernel_doing(sweeps[0])] if len(sweeps) == 1 else []
+    notes += [kernel_change_note(sweeps[0])] if len(sweeps) == 1 else []
     plot, places = _chart(title, sweeps, panels, *notes).stacked(ax)
     for axes in places[: len(panels)]:
         axes.axhline(0, color="black", linewidth=0.8)

@@ -2,7 +2,7 @@
 
 from energy.findings.crossover import Crossover, leads, speed_per_device
 from energy.findings.limits import best_row
-from energy.findings.steps import kernel_doing, saved
+from energy.findings.steps import kernel_change_note, saved
 from energy.report.text.grids import Lines
 from energy.results.rows import Row, flags_of, known, measured
 from energy.words import capital, change, count, figure, listed
@@ -42,7 +42,7 @@ def _batching(rows: list[Row]) -> str:
             texts.append(f"batch {count(first['batch'])} to {count(best['batch'])} {listed(gains)}")
     if texts and priced and "estimated" in flags_of(best):
         texts[0] = f"by estimate, {texts[0]}"
-    return " ".join([*(f"{capital(text)}." for text in texts), kernel_doing(rows)]).strip()
+    return " ".join([*(f"{capital(text)}." for text in texts), kernel_change_note(rows)]).strip()
 
 
 def crossover_text(

@@ -81,10 +81,10 @@ def assert_matches_mlx_lm(model, batch, monkeypatch):
     tokens = mx.array(np.random.default_rng(0).integers(512, size=(batch, 6)))
     theirs = [[np.array(p) for _, p in generate_step(row, model, max_tokens=4)] for row in tokens]
     expected = np.array(theirs).swapaxes(0, 1)
-    ours, choose = [], work.Work._choose
+    ours, choose = [], work.MlxWork._choose
     with monkeypatch.context() as patch:
-        patch.setattr(work.Work, "_choose", lambda self, x: ours.append(x) or choose(self, x))
-        decode = work.Decode(model, tokens, 4)
+        patch.setattr(work.MlxWork, "_choose", lambda self, x: ours.append(x) or choose(self, x))
+        decode = work.MlxDecode(model, tokens, 4)
         for steps in (4, 2, 4):
             decode.run(steps)
         decode.finish()
@@ -148,7 +148,7 @@ def test_every_request_ends_on_the_logits_of_mlx_lm(loaded, monkeypatch, kind):
     model = loaded(saved(KINDS.get(kind)))[0].weights.model
     prompts = mx.array(np.random.default_rng(0).integers(512, size=(2, 5)))
     expected = [np.array(list(generate_step(row, model, max_tokens=4))[-1][1]) for row in prompts]
-    found = work.Request(model, prompts, 4).run(2)
+    found = work.MlxRequest(model, prompts, 4).run(2)
     np.testing.assert_allclose(log_probabilities(found), expected, atol=2e-4)
 
 
@@ -170,7 +170,7 @@ def test_sequences_differ_and_do_not_depend_on_the_batch(loaded):
 def test_prefill_gives_the_models_logits_for_the_last_position(loaded, tied):
     model = loaded(saved({"tie_word_embeddings": tied}))[0].weights.model
     prompts = mx.arange(10).reshape(2, 5)
-    found = work.Prefill(model, prompts).run(1)
+    found = work.MlxPrefill(model, prompts).run(1)
     np.testing.assert_allclose(np.array(found), np.array(model(prompts)[:, -1]), atol=1e-4)
 
 

@@ -40,13 +40,13 @@ def test_a_cpu_sweep_counts_whole_segments_and_marks_its_estimate():
     ],
 )
 def test_random_shapes_have_the_published_sizes(shape, published):
-    assert model.read_blueprint(Settings(model=f"random:{shape}")).params == published
+    assert model.read_model_info(Settings(model=f"random:{shape}")).params == published
 
 
 def test_only_the_chosen_experts_count_as_active(checkpoint):
     source = checkpoint("mixtral", num_local_experts=4, num_experts_per_tok=1)
-    blueprint = model.read_blueprint(Settings(model=source))
-    assert blueprint.params - blueprint.active_params == 2 * 3 * (3 * 64 * 96)
+    info = model.read_model_info(Settings(model=source))
+    assert info.params - info.active_params == 2 * 3 * (3 * 64 * 96)
 
 
 def between_edges(engine, events):

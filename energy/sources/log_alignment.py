@@ -52,20 +52,20 @@ def match_load(
             main = parts[number].sensors[0] if number in parts else None
             if main and meter == main.meter and rail in next(iter(main.boundaries.values()), ()):
                 pieces[number, rail].append(trace)
-    stretches: dict[int, list[Trace]] = defaultdict(list)
+    traces_by_part: dict[int, list[Trace]] = defaultdict(list)
     for (number, _), traces in pieces.items():
         time_s, watts = np.hstack([(trace.time_s, trace.watts) for trace in traces])
         part, seconds = parts[number], traces[0].seconds
         lengths = None if seconds is None else np.diff(time_s, prepend=time_s[0] - seconds[0])
-        stretches[number].append(Trace(time_s + part.unix_s - part.clock_s, watts, lengths))
+        traces_by_part[number].append(Trace(time_s + part.unix_s - part.clock_s, watts, lengths))
     shortest_s = min(w["end_s"] - w["start_s"] for w in windows if w["kind"] == "work")
     lag_s = max((part.sensors[0].lag_s for part in parts.values()), default=0.0)
     step_s = max(sensor.poll_s / 4, shortest_s / 20)
     tolerance_s = max(sensor.lag_s, lag_s, shortest_s / 10)
     by_windows = align(_pattern(windows), log, step_s, tolerance_s)
-    if not stretches:
+    if not traces_by_part:
         return by_windows
-    by_power = align(list(stretches.values()), log, step_s, tolerance_s)
+    by_power = align(list(traces_by_part.values()), log, step_s, tolerance_s)
     # The run's own readings hold every edge of the load, so they place the log more sharply.
     return by_power if by_power.best >= min(CLOSE, by_windows.best) else by_windows
 

@@ -16,7 +16,7 @@ from energy.readers.logs.log import PowerLog
 from energy.readers.logs.options import LogOptions
 from energy.readers.logs.read import read_log
 from energy.results.formats import to_csv
-from energy.sources.overlay import check_covers, match_load, origin_s
+from energy.sources.log_alignment import check_covers, match_load, origin_s
 from energy.store import place
 from energy.store.derive import counted, read_results
 from energy.store.folder import (

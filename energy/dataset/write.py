@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from energy.dataset.descriptor import NAME, checksums_in, digest, read_descriptor
-from energy.dataset.package import CARD, DICTIONARY, NOTICE, ZENODO
+from energy.dataset.render import CARD, DICTIONARY, NOTICE, ZENODO
 from energy.dataset.rounds import ROUNDS, VERSIONS
 from energy.errors import EnergyError
 from energy.results.stored import read_text

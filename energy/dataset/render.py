@@ -7,15 +7,15 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from energy.dataset.collect import Collection
+from energy.dataset.collect import Contents
 from energy.dataset.credit import Metadata, by_publisher, licences_of, sources_of
 from energy.dataset.descriptor import DESCRIPTION, KEYWORDS, data_package, zenodo
 from energy.dataset.rounds import ROUNDS, VERSIONS, rounds_table
 from energy.flags import FLAGS
 from energy.power.sensor import BOUNDARIES
 from energy.results.columns import KEY
+from energy.results.dictionary import columns_table, flags_table, markdown_table
 from energy.results.formats import to_csv, to_json
-from energy.results.reference import columns_table, flags_table, markdown_table
 from energy.results.rows import Row, by_run, flags_of, table_of
 from energy.sources.inputs import DESCRIPTOR
 from energy.store.folder import RESULTS
@@ -25,20 +25,20 @@ from energy.workloads import WORKLOADS
 CARD, DICTIONARY, ZENODO, NOTICE = "README.md", "columns.md", ".zenodo.json", "NOTICE"
 
 
-def render(collection: Collection, metadata: Metadata) -> dict[str, str]:
+def render(contents: Contents, metadata: Metadata) -> dict[str, str]:
     """Each file's name and text. The descriptor comes first."""
-    sources = sources_of(collection.rows, metadata.licence)
+    sources = sources_of(contents.rows, metadata.licence)
     publishers = by_publisher(sources)
     notices = [f"{one.title}\n{one.path}\n\n{one.notice}" for one in publishers if one.notice]
     boundaries = ((f"`{name}`", meaning) for name, meaning in BOUNDARIES.items())
-    facts = _counts(collection.rows) | {
+    facts = _counts(contents.rows) | {
         "metadata": metadata,
         "description": DESCRIPTION,
         "keywords": KEYWORDS,
         "publishers": publishers,
         "licences": licences_of(sources, metadata.licence),
         "has_notice": bool(notices),
-        "has_rounds": bool(collection.rounds),
+        "has_rounds": bool(contents.rounds),
         "with_prefill": listed(f"`{one.name}`" for one in WORKLOADS.values() if one.whole_requests),
         "flags": FLAGS,
         "key": KEY,
@@ -47,16 +47,16 @@ def render(collection: Collection, metadata: Metadata) -> dict[str, str]:
         "flags_table": flags_table(),
     }
     files = {
-        RESULTS: to_csv(table_of(collection.rows)),
+        RESULTS: to_csv(table_of(contents.rows)),
         DICTIONARY: _fill("columns.md.j2", facts),
         CARD: _fill("card.md.j2", facts),
         ZENODO: to_json(zenodo(sources, metadata)),
     }
     if notices:
         files[NOTICE] = "\n\n".join(notices)
-    if collection.rounds:
-        files[ROUNDS] = to_csv(rounds_table(collection.rounds))
-        files[VERSIONS] = to_json(collection.versions)
+    if contents.rounds:
+        files[ROUNDS] = to_csv(rounds_table(contents.rounds))
+        files[VERSIONS] = to_json(contents.versions)
     return {DESCRIPTOR: to_json(data_package(files, sources, metadata))} | files
 
 
