@@ -84,12 +84,17 @@ def without_copies(
     namesakes: dict[str, list[list[OpenedRun]]] = defaultdict(list)
     for run in runs:
         candidates = namesakes[run.manifest.run_id if run.manifest else run.name]
-        if copies := next((same for same in candidates if any(map(run.is_copy_of, same))), None):
-            copies.append(run)
-        else:
-            candidates.append([run])
-            originals.append(candidates[-1])
-    return [_merged(copies, say) for copies in originals]
+        matches = [same for same in candidates if any(map(run.is_copy_of, same))]
+        if not matches:
+            matches.append([])
+            candidates += matches
+            originals += matches
+        # A folder can show that a table and an unfinished copy are of one run.
+        for same in matches[1:]:
+            matches[0] += same
+            same.clear()
+        matches[0].append(run)
+    return [_merged(copies, say) for copies in originals if copies]
 
 
 def _merged(copies: list[OpenedRun], say: Callable[[str], None]) -> OpenedRun:

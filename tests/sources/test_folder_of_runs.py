@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import energy
+import energy.analysis
 from energy.sources.load import open_source
 from energy.sources.runs import folders_of
 from fakes.run_folder import tokens_per_s, watts, write_run
@@ -92,3 +93,20 @@ def test_a_results_file_stands_for_its_folder(caplog):
     Path("all/results.csv").write_text("batch,tokens_per_s\n7,10\n")
     assert list(energy.load("all")["batch"]) == [7]
     assert run_folders("all") == {} and "not the run folders beside it" in caplog.text
+
+
+def test_every_command_counts_a_run_and_its_earlier_snapshot_once(cli):
+    write_run(Path("all/new/r"))
+    shutil.copytree("all/new/r", "all/earlier/r")
+    windows = Path("all/earlier/r/windows.csv")
+    windows.write_text("".join(windows.read_text().splitlines(keepends=True)[:5]))
+    edit_manifest(windows.parent, lambda m: m.update(status="running", sha256={}, seal=None))
+    Path("r.csv").write_text(cli("report", "all/new/r", "--format", "csv").stdout)
+    sources = ["all/earlier/r", "r.csv", "all/new/r"]
+    whole = energy.load("all/new/r")["j_per_token"]
+
+    cells = energy.analysis.table(*sources)
+    assert list(cells["runs"]) == [1, 1, 1] and list(cells["value"]) == pytest.approx(list(whole))
+    assert cli("dataset", "build", *sources, "--out", "out").returncode == 0
+    published = energy.load("out")
+    assert set(published["run_id"]) == {"r"} and list(published["repeats"]) == [3, 3, 3]
