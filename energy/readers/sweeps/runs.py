@@ -9,13 +9,14 @@ import pandas as pd
 
 from energy.readers.cells import is_datum, words
 from energy.readers.sweeps.figures import UNKNOWN
-from energy.results.columns import KEY
+from energy.results.columns import KEY, Role, names_with
 
 # Each row also has its section's number and title, and whether that has a header of its own.
 SECTION, TITLE, OWN_HEADER = "section", "title", "own_header"
 
-_SETUP = ["label", "device", "n_devices", "engine", "engine_options", "model", "precision"]
 _LENGTHS = {"prompt_tokens": "pp", "new_tokens": "tg"}
+# One run may have several workloads and boundaries, each with its meter.
+_SETUP = [name for name in names_with(Role.SETUP) if name not in (*KEY, "meter", *_LENGTHS)]
 _SHORT = _LENGTHS | {"n_devices": "x"}
 _SIZES = ["params_b", "active_params_b"]
 _ROUND = r"(trial|run|round|rep|repeat|repetition|replicate|iter|iteration|seed|attempt|pass)s?"

@@ -44,12 +44,9 @@ RUN = [
 
 
 @pytest.fixture(autouse=True)
-def _environment(monkeypatch, tmp_path_factory):
+def _environment(monkeypatch):
     # Without tests/fakes, whose sitecustomize.py would hide one in vLLM's own environment.
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))
-    # Where Python keeps no bytecode, compiling vLLM's modules is most of each process's start.
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
 
 
 def counters(server):
