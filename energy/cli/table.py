@@ -64,7 +64,7 @@ def _print_pivot(table: Pivot) -> None:
     """
     for space, headed in ((" ", False), ("", False), ("", len(table.label_headers) > 1)):
         rows = list(zip(_labels(table, headed), *_figures(table, space), strict=True))
-        if cell_len(GAP.join(rows[0])) <= out.width:
+        if all(cell_len(GAP.join(row)) <= out.width for row in rows):
             break
     shown = rows[:1]
     for place, row in enumerate(rows[1:]):
@@ -91,7 +91,7 @@ def _labels(table: Pivot, headed: bool) -> list[str]:
     if headed:
         rows = [["", *row[1:]] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return [GAP.join(map(pad, row, widths)) for row in rows]
+    return [GAP.join(map(pad, row, widths)).rstrip() for row in rows]
 
 
 def _figures(table: Pivot, space: str) -> list[list[str]]:

@@ -27,3 +27,11 @@ def test_a_terminal_shows_the_study_and_its_run_with_names_as_text(monkeypatch):
     bar.close()
     for text in ("about 18 s left", "1/3 finished", "[red]a: Round 1, batch 2", "1/4 windows"):
         assert text in screen.getvalue()
+
+
+def test_a_table_of_runs_with_a_long_name_fits_too(cli):
+    name = "m" * 78
+    Path("runs.csv").write_text(f"model,batch,j_per_token\n{name},1,2\n{name},2,1\nb,1,4\nb,2,3\n")
+    lines = cli("table", "runs.csv", "--rows", "model").stdout.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert lines[lines.index(name) + 1].split() == ["2.00", "1.00"]
