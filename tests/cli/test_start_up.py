@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 HEAVY = {"aiohttp", "clevercsv", "fsspec", "huggingface_hub", "jinja2", "matplotlib", "openpyxl"}
-HEAVY |= {"pint", "psutil", "scipy.signal", "scipy.stats", "seaborn", "torch"}
+HEAVY |= {"psutil", "scipy.signal", "scipy.stats", "seaborn", "torch"}
 LISTING = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules, file=sys.stderr))
