@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import repeat
 
 import numpy as np
 
@@ -116,11 +115,11 @@ class Numbers(dict[str, float]):
         """Numbers as programs write them, in one unit. The pattern is too slow for a long log."""
         unit = unit_of("".join(cells[:1])) or ""
         scale = self.size(unit) if unit else self.scale
-        alike = all(map(str.endswith, cells, repeat(unit))) and "_" not in "".join(cells)
+        text = "\n".join([*cells, ""])
+        alike = text.count(f"{unit}\n") == text.count("\n") == len(cells) and "_" not in text
         if self.mark == "." and scale and alike:
             with suppress(ValueError), np.errstate(over="ignore"):
-                bare = map(str.removesuffix, cells, repeat(unit))
-                values: Floats = np.fromiter(map(float, bare), float, len(cells)) * scale
+                values: Floats = np.array(text.split(f"{unit}\n")[:-1], float) * scale
                 return values
         return None
 

@@ -2,14 +2,12 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from dateutil import parser
 from numpy.typing import NDArray
 
@@ -35,8 +33,12 @@ _NO_STAMP = (math.nan, math.nan, math.nan, False)
 _ZONE_HOURS = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONE_HOURS |= {"EDT": -4, "EST": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
 
-# A stamp up to its minute, its seconds if it has any, and the rest.
-_SECONDS = re.compile(r"([^:\n]*+(?::[0-9]++|))(?::(?=[0-9])|)([0-9]++(?:[.,:][0-9]++|)|)(.*+)\n")
+# Lines that differ only in their seconds, or else equal lines that have none.
+_SECONDS = r"(?>[0-9]+(?:[.,:][0-9]+|))"
+_SAME_MINUTE = re.compile(
+    rf"(?P<minute>[^:\n]*+:[0-9]++):(?P<lines>{_SECONDS}(?P<rest>.*+)\n"
+    rf"(?:(?P=minute):{_SECONDS}(?P=rest)\n)*)|(?P<whole>.*+)\n(?:(?P=whole)\n)*"
+)
 _MINUTE = re.compile(r"([^:]*?)(?<!\d)(\d{1,3}):(\d\d?)(?:[.,](\d+))?(?![\d:])(.*)")
 _AM_OR_PM = re.compile(r"\s*[AP]\.?M", re.IGNORECASE)
 _NO_COLONS = re.compile(r"(\d{4}[-/.]?\d\d[-/.]?\d\d)[-Tt_ ](\d\d)[-.]?(\d\d)[-.]?(\d\d)")
@@ -63,7 +65,7 @@ def spelling_of(cell: str) -> Spelling:
     stamp = read_stamps([cell])[0]
     if math.isnan(stamp[0]):
         return Spelling()
-    [minute], [seconds] = _split_seconds([cell])
+    [(minute, _, seconds)] = _by_minute([cell])
     if not (clock := _MINUTE.fullmatch(minute)):
         return Spelling(date=True)
     fraction = bool(clock[4]) or not (seconds or "0").isdigit()
@@ -74,11 +76,11 @@ def spelling_of(cell: str) -> Spelling:
 
 def read_stamps(cells: Sequence[str]) -> Stamps:
     """dateutil would take minutes for a long log, so it reads each day only once."""
-    minutes, seconds = _split_seconds(cells)
-    codes, distinct = pd.factorize(np.array(minutes, object))
-    stamps: Stamps = np.fromiter(map(_read_minute, distinct), STAMP).take(codes)
-    decimals = ("0" + " 0".join(seconds)).replace(",", ".").replace(":", ".")  # 0 if there are none
-    past_s = np.array(decimals.split(), float)
+    runs = list(_by_minute(cells))
+    minutes = np.fromiter((_read_minute(minute) for minute, _, _ in runs), STAMP)
+    stamps: Stamps = minutes.repeat([count for _, count, _ in runs])
+    seconds = " ".join(text or "0 " * count for _, count, text in runs)
+    past_s = np.array(seconds.replace(",", ".").replace(":", ".").split(), float)
     for order in ORDERS:
         stamps[order] += np.where(past_s < 61, past_s, np.nan)
     return stamps
@@ -149,13 +151,21 @@ def _first_number(sheet: Sheet, index: int) -> float | None:
     return float(re.sub(r"\D", "", digits[0])) if digits else None
 
 
-def _split_seconds(cells: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Each stamp without its seconds, and those."""
-    text = "".join([cell.replace("\n", " ") + "\n" for cell in cells])
+def _by_minute(cells: Sequence[str]) -> Iterator[tuple[str, int, str]]:
+    """For each run of stamps in one minute: that, how many they are, and their seconds if any."""
+    text = "\n".join([*cells, ""])
+    if text.count("\n") > len(cells):
+        text = "".join(cell.replace("\n", " ") + "\n" for cell in cells)
     if text.count(":") < len(cells):
         text = _NO_COLONS.sub(r"\1 \2:\3:\4", text)
-    parts = _SECONDS.split(text)
-    return list(map(add, parts[1::4], parts[3::4])), parts[2::4]
+    for run in _SAME_MINUTE.finditer(text):
+        count = run[0].count("\n")
+        if (minute := run["minute"]) is None:
+            yield run["whole"], count, ""
+        else:
+            end = run["rest"] + "\n"
+            seconds = run["lines"].removesuffix(end).replace(f"{end}{minute}:", " ")
+            yield minute + run["rest"], count, seconds
 
 
 def _read_minute(text: str) -> tuple[float, float, float, bool]:
