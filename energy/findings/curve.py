@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import scipy  # its parts load on first use, so that a small report starts quickly
 
 from energy.errors import EnergyError, UsageError
 from energy.flags import join_flags
@@ -51,15 +50,17 @@ def fit_curve(rows: list[Row]) -> Curve | None:
     batch, joules = _points(rows)
     if len(set(batch)) < LEAST_SIZES:
         return None
-    # nnls minimises the error and the misfit its logarithm, so each term alone may still win.
-    choices = [*((k, terms) for terms in ((1, 1), (1, 0)) for k in _EXPONENTS), (1.0, (0, 1))]
+    # The fit minimises the error and the misfit its logarithm, so each term alone may still win.
+    choices = [*((k, terms) for terms in ((1, 1), (1, 0)) for k in _EXPONENTS), (0.05, (0, 1))]
     fits = (_fit_at(k, terms, batch, joules) for k, terms in choices)
-    return min(fits, key=lambda curve: curve.misfit)
+    return min(filter(None, fits), key=lambda curve: curve.misfit)
 
 
-def _fit_at(k: float, terms: tuple[int, int], batch: Floats, joules: Floats) -> Curve:
+def _fit_at(k: float, terms: tuple[int, int], batch: Floats, joules: Floats) -> Curve | None:
     shares = np.column_stack([batch**-k, np.ones(len(batch))]) * terms / joules[:, None]
-    a, b = weights = scipy.optimize.nnls(shares, np.ones(len(batch)))[0]
+    a, b = weights = np.linalg.lstsq(shares, np.ones(len(batch)), rcond=None)[0] * terms
+    if min(a, b) < 0:
+        return None
     return Curve(float(a), float(k), float(b), math.sqrt((np.log(shares @ weights) ** 2).mean()))
 
 

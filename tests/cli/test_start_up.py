@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 HEAVY = {"aiohttp", "clevercsv", "fsspec", "huggingface_hub", "jinja2", "matplotlib", "openpyxl"}
-HEAVY |= {"psutil", "scipy.signal", "scipy.stats", "seaborn", "torch"}
+HEAVY |= {"psutil", "scipy.optimize", "scipy.signal", "scipy.stats", "seaborn", "torch"}
 LISTING = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules, file=sys.stderr))
@@ -32,8 +32,8 @@ def test_help_loads_no_heavy_library(option):
 
 def test_a_report_of_a_small_table_loads_no_heavy_library():
     Path("small.csv").write_text("batch,j_per_token\n,mJ\n1,1000\n2,553\n")
-    assert imported("report", "small.csv") & {*HEAVY, "scipy.optimize", "scipy.special"} == set()
+    assert imported("report", "small.csv") & {*HEAVY, "scipy.special"} == set()
 
 
-def test_a_report_of_a_shipped_run_adds_only_what_its_intervals_and_curve_need():
+def test_a_report_of_a_shipped_run_adds_only_what_its_intervals_need():
     assert imported("report", "m5-pro-qwen2.5-1.5b") & HEAVY == set()
