@@ -25,7 +25,7 @@ from energy.findings.cost import tariff_of, with_costs
 from energy.findings.limits import targets_of
 from energy.findings.selection import some_of
 from energy.report.text.comparison import summarise_comparison
-from energy.results.rows import conform
+from energy.results.rows import table_of
 from energy.results.sweeps import one_sweep
 from energy.sources.load import open_source
 from energy.sources.runs import folders_of, with_own_names
@@ -71,7 +71,7 @@ def compare(
     }
     if most:
         more["fast_enough"] = limits_document(comparison.limits)
-    rows = conform(pd.DataFrame(list(comparison.chosen.values())))
+    rows = table_of(comparison.chosen.values())
     show(summary, with_costs(rows, tariff) if tariff else rows, output, None, **more)
 
 

@@ -14,7 +14,7 @@ from energy.dataset.check import check
 from energy.dataset.credit import Metadata
 from energy.dataset.problems import Problem
 from energy.findings.selection import select
-from energy.flags import join_flags, split_flags
+from energy.flags import in_order, join_flags, split_flags
 from energy.results.formats import to_csv, to_json, to_records
 from energy.results.rows import by_run
 from energy.sources.load import load
@@ -120,7 +120,7 @@ def _print_publisher(runs: pd.DataFrame) -> None:
     records = to_records(runs)
     first = records[0]
     shared = set.intersection(*(split_flags(run["flags"]) for run in records))
-    heading = [first["published_by"], first["licence"], *join_flags(shared).split(";")]
+    heading = [first["published_by"], first["licence"], *in_order(shared)]
     print_lines(wrap(", ".join(filter(None, heading))), "bold")
     print_lines(wrap(first["caveats"]) if first["caveats"] else [])
     columns = {

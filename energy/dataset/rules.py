@@ -64,8 +64,8 @@ def outside_schema(row: Row) -> Iterator[str]:
             continue
         if column.choices and text not in column.choices:
             yield f"{column.name} is {text!r}, not one of {', '.join(column.choices)}"
-        if column.name == "date" and not re.fullmatch(column.pattern, text):
-            yield f"date is {text!r}, not YYYY-MM-DD"
+        if column.pattern and not re.fullmatch(column.pattern, text):
+            yield f"{column.name} is {text!r}, not {column.form}"
 
 
 def wrong_savings(path: Path, rows: list[Row]) -> Iterator[Problem]:

@@ -10,7 +10,7 @@ from time import perf_counter
 
 from energy.backend import Target, find_backend
 from energy.errors import EnergyError, UsageError
-from energy.flags import join_flags
+from energy.flags import in_order
 from energy.machine import MachineWatch
 from energy.metering.burst import Burst, total_j
 from energy.metering.meters import recording
@@ -86,7 +86,7 @@ class _Block:
             elif self._burst:
                 self._reading.joules = total_j(self._stretches_j)
             self._reading.seconds = self._seconds
-            self._reading.flags = tuple(filter(None, join_flags(flags).split(";")))
+            self._reading.flags = tuple(in_order(flags))
         if self._error and kind is None:  # the block's own exception comes first
             raise self._error
 

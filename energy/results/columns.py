@@ -37,6 +37,7 @@ class Column:
     most: float = math.inf
     choices: tuple[str, ...] = ()
     pattern: str = ""  # a regular expression for the whole text
+    form: str = ""  # that pattern, for people
     per_window: bool = False  # an engine may give it for each window, and windows.csv keeps it
     combine: Callable[[Sequence[float]], float] = fmean  # of rounds
     against: str = ""  # the batch size that it is held against: first_batch or previous_batch
@@ -85,7 +86,7 @@ COLUMNS: tuple[Column, ...] = (
     _text("run_id", PER_RUN, "The run's name"),
     _text("label", SETUP, "The user's --label"),
     _text("date", PER_RUN, "The day the run began, in UTC (YYYY-MM-DD)",
-        pattern=r"\d{4}-\d{2}-\d{2}"),
+        pattern=r"\d{4}-\d{2}-\d{2}", form="YYYY-MM-DD"),
     _text("source", IMPLIED,
         "Who measured it: energy-per-token, or where the figure was published"),
     _text("tool_version", IMPLIED, "The version of energy-per-token that measured it"),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from energy.findings.limits import best_row
-from energy.flags import join_flags
+from energy.flags import in_order, join_flags
 from energy.report.text.grids import (
     IN_EVERY_ROW,
     NOTES,
@@ -85,7 +85,7 @@ def _best_grid(best: list[Row]) -> Grid:
         "Requests/s": lambda row: count(row["rate_per_s"]),
         f"{thing.capitalize()}s/s": lambda row: figure(row["tokens_per_s"]),
         f"{unit}/{thing}": lambda row: with_interval(row, scale),
-        NOTES: lambda row: join_flags(flags_of(row) - common).replace(";", ", "),
+        NOTES: lambda row: ", ".join(in_order(flags_of(row) - common)),
     }
     title = (
         "Each run at its cheapest load" if measured(best, "j_per_token") else "Each run's fastest"
