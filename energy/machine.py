@@ -37,7 +37,14 @@ def software() -> Facts:
         "energy_per_token": VERSION,
         "python": platform.python_version(),
         "os": f"{system} {platform.machine()}",
+        "cores": usable_cores(),
     }
+
+
+def usable_cores() -> int | None:
+    """The logical cores that this process may run on. macOS confines none."""
+    affinity = getattr(psutil.Process(), "cpu_affinity", None)
+    return len(affinity()) if affinity else os.cpu_count()
 
 
 @cache

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +19,8 @@ sys.path.append(str(TESTS / "fakes"))
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(TESTS), str(TESTS / "fakes")])
 )
+_CONFIG = tempfile.TemporaryDirectory()  # for the key of the digests
+os.environ["XDG_CONFIG_HOME"] = _CONFIG.name
 os.environ["COLUMNS"] = "80"
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test workers share the cores

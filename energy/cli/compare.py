@@ -1,10 +1,9 @@
 """`energy compare`."""
 
 from dataclasses import asdict, astuple, dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
-import pandas as pd
+import typer
 
 from energy.cli.options import (
     BoundaryOption,
@@ -14,23 +13,30 @@ from energy.cli.options import (
     PriceGroup,
     SourcesArgument,
     TargetGroup,
+    WhereOption,
+    at_least,
     option,
     plot_kind,
     with_groups,
 )
 from energy.cli.results import limits_document, show, write_files
-from energy.errors import UsageError
+from energy.errors import EnergyError, UsageError
 from energy.findings.comparison import compare_runs
 from energy.findings.cost import tariff_of, with_costs
+from energy.findings.gate import judge
 from energy.findings.limits import targets_of
-from energy.findings.selection import some_of
+from energy.findings.pooling import replicates_of
+from energy.findings.setups import missing_keys, setup_keys
 from energy.report.text.comparison import summarise_comparison
-from energy.results.rows import table_of
-from energy.results.sweeps import one_sweep
-from energy.sources.load import open_source
-from energy.sources.runs import folders_of, with_own_names
+from energy.report.text.gate import gate_document, with_gate
+from energy.results.rows import rows_of, table_of
+from energy.sources.origins import with_origins
+from energy.sources.runs import folders_of
+from energy.sources.sides import Side, open_sides
+from energy.words import listed
 
 MOST_COMPARED = 16
+COSTS_MORE = 3  # the exit status of --fail-above
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,12 @@ def compare(
     at: Annotated[
         str | None, option("SIZES", "A batch for each run, as in 1,best. Default: the cheapest.")
     ] = None,
+    where: WhereOption = None,
     boundary: BoundaryOption = None,
+    fail_above: Annotated[
+        float | None,
+        at_least(0, "PCT", "For OLD NEW: exit with 3 if NEW costs more by over this much."),
+    ] = None,
     targets: TargetGroup,
     prices: PriceGroup,
     files: CompareFiles,
@@ -57,22 +68,65 @@ def compare(
     most, tariff = targets_of(**asdict(targets)), tariff_of(*astuple(prices))
     if at is not None and most:
         raise UsageError("--at and a latency target both choose the load.", "Give one of them.")
-    sweeps, folders = _open_sweeps(sources, run or [], boundary)
+    gated = fail_above is not None
+    if gated and len(sources) != 2:
+        raise UsageError("--fail-above takes two sources.", "Name the old runs, then the new ones.")
+    sizes_given = len((at or "best").replace(",", " ").split())
+    sides = open_sides(
+        sources, run or [], where or (), boundary, sizes_given=sizes_given, by_source=gated
+    )
+    _check_count(sides, sources if gated else [])
+    sweeps = [side.sweep for side in sides]
     comparison = compare_runs(sweeps, _batches(at, len(sweeps)), most)
     summary = summarise_comparison(comparison, tariff)
-    if files.plot or files.html:
-        from energy.report.plots.kinds import comparison_plots  # seaborn is slow to load
-
-        plots = comparison_plots(sweeps, comparison)
-        write_files(files, summary, plots, pd.concat(sweeps), folders)
     more: dict[str, Any] = {
         "gaps": [asdict(gap) for gap in comparison.gaps],
         "crossovers": [asdict(one) for found in comparison.crossings.values() for one in found],
+        "savings": [asdict(one) for found in comparison.savings.values() for one in found],
     }
     if most:
         more["fast_enough"] = limits_document(comparison.limits)
+    gate = None
+    if fail_above is not None:
+        loads = comparison.sweeps
+        if at is not None or most:  # they choose the one load that counts
+            loads = {n: [comparison.chosen[n]] if n in comparison.chosen else [] for n in loads}
+        old, new = loads.values()
+        gate = judge(old, new, fail_above)
+        summary, more["gate"] = with_gate(summary, gate), gate_document(gate)
+    if files.plot or files.html:
+        from energy.report.plots.kinds import comparison_plots  # seaborn is slow to load
+
+        runs = [run for side in sides for run in side.runs]
+        plots = comparison_plots(sweeps, comparison)
+        write_files(files, summary, plots, with_origins(runs), folders_of(runs))
     rows = table_of(comparison.chosen.values())
-    show(summary, with_costs(rows, tariff) if tariff else rows, output, None, **more)
+    rows = with_costs(rows, tariff) if tariff else rows
+    counts = [len(replicates_of(row)) for row in comparison.chosen.values()]
+    show(summary, rows.assign(runs=counts), output, None, **more)
+    if gate and gate.verdict == "fail":
+        raise typer.Exit(COSTS_MORE)
+    if gate and gate.doubt:
+        raise gate.doubt
+
+
+def _check_count(sides: list[Side], builds: list[str]) -> None:
+    for place, source in enumerate(builds):
+        own = [rows_of(side.sweep)[0] for side in sides if side.source == place]
+        if not own:
+            raise EnergyError(f"No row of {source} meets --where.", "Loosen a condition.")
+        if keys := missing_keys(own, [], setup_keys(own)):
+            raise EnergyError(
+                f"{source} holds {len(own)} set-ups, which differ in {listed(keys)}.",
+                "Choose one with --where, or give each build a folder with its own replicates.",
+            )
+    if not 2 <= len(sides) <= MOST_COMPARED:
+        raise UsageError(
+            f"A comparison takes 2 to {MOST_COMPARED} runs or set-ups, not {len(sides)}.",
+            "Pick some with --where or --run, or use `energy table` and `energy plot`."
+            if len(sides) > 1
+            else "Name another, or use `energy report`.",
+        )
 
 
 def _batches(at: str | None, runs: int) -> list[int | None]:
@@ -85,32 +139,3 @@ def _batches(at: str | None, runs: int) -> list[int | None]:
             "Give one batch size for all, or one for each; `best` is a run's cheapest.",
         )
     return [None if word == "best" else int(word) for word in words] * (runs // len(words))
-
-
-def _open_sweeps(
-    sources: list[str], wanted: list[str], boundary: str | None
-) -> tuple[list[pd.DataFrame], dict[str, Path]]:
-    """Every run of every source, each under a name of its own, and the folders of those names."""
-    picked = []
-    seen: set[str] = set()
-    for source in sources:
-        found = {run.name: run for run in open_source(source)}
-        names = [name for name in wanted if name in found] if wanted and len(found) > 1 else found
-        if not names:
-            raise UsageError(f"No --run names a run in {source}.", f"It has {some_of(found)}.")
-        picked += [found[name] for name in names]
-        seen |= found.keys()
-    runs = with_own_names(picked)  # a run may be held against itself, at another batch size
-    if unknown := [name for name in wanted if name not in seen]:
-        raise UsageError(f"There is no run {unknown[0]!r} in these sources.", "Check its run_id.")
-    if not 2 <= len(runs) <= MOST_COMPARED:
-        raise UsageError(
-            f"A comparison takes 2 to {MOST_COMPARED} runs, not {len(runs)}.",
-            "Pick runs with --run, or use `energy table` and `energy plot`."
-            if len(runs) > 1
-            else "Name another, or use `energy report`.",
-        )
-    has = [boundary if any(r["boundary"] == boundary for r in run.rows) else None for run in runs]
-    if boundary and not any(has):
-        raise UsageError(f"None of these runs has the boundary {boundary!r}.", "Leave it out.")
-    return list(map(one_sweep, (run.results for run in runs), has)), folders_of(runs)

@@ -40,6 +40,9 @@ def build_dataset(
     rounds: Annotated[
         bool, switch("--include-rounds", "Add measured runs' windows and versions.")
     ] = False,
+    raw: Annotated[
+        bool, switch("--include-raw", "Add measured runs' power samples and study file.")
+    ] = False,
     title: Annotated[str | None, option("TEXT", "The dataset's title.")] = None,
     creator: Annotated[list[str] | None, option("NAME", "Who made it. May be repeated.")] = None,
     license: Annotated[
@@ -49,7 +52,7 @@ def build_dataset(
 ) -> None:
     """Build one CSV with its schema, data dictionary and card."""
     metadata = Metadata.of(title, creator, license)
-    built = build(sources or [], folder.expanduser(), metadata, estimated, rounds)
+    built = build(sources or [], folder.expanduser(), metadata, estimated, rounds, raw)
     for note in built.notes:
         say(note)
     runs, rows = _count(len(by_run(built.rows)), "run"), _count(len(built.rows), "row")

@@ -1,5 +1,6 @@
 """`energy plot`."""
 
+import hashlib
 import re
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +9,8 @@ from energy.cli import options
 from energy.cli.options import PLOT_ENDINGS, new_file, option, switch
 from energy.cli.printing import say
 from energy.errors import UsageError
-from energy.report.html import write_text
 from energy.report.plots import facets, style
+from energy.store.writer import keep_edited, replace_file, writing
 
 _SIZE = re.compile(r"\s*(\d*\.?\d+)\s*[x×,]\s*(\d*\.?\d+)\s*(in|cm|mm)?\s*", re.IGNORECASE)
 _PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4}
@@ -49,11 +50,29 @@ def plot(
         paper=paper,
         size=inches,
     )
-    style.save_plot(figure, out, dpi or (600 if paper else None))
+    if not paper:
+        style.save_plot(figure, out, dpi)
+        return say(f"Wrote {out}")
+    caption, text = out.with_suffix(".caption.txt"), f"{figure.caption}\n"
+    earlier = _marks_beside(caption, out)
+    style.save_plot(figure, out, dpi or 600, _mark(text.encode()))
     say(f"Wrote {out}")
-    if paper:
-        write_text(caption := out.with_suffix(".caption.txt"), figure.caption)
-        say(f"Wrote {caption}")
+    if caption.is_file() and _mark(caption.read_bytes()) not in {*earlier, _mark(text.encode())}:
+        return say(keep_edited(caption, None if _mark(text.encode()) in earlier else text))
+    replace_file(caption, text)
+    say(f"Wrote {caption}")
+
+
+def _mark(caption: bytes) -> str:
+    """A picture carries its caption's, which tells an edited caption from an old one."""
+    return "caption-" + hashlib.sha256(caption.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _marks_beside(caption: Path, out: Path) -> set[str]:
+    pictures = {out, *(out.with_suffix(ending) for ending in PLOT_ENDINGS)}
+    with writing(caption):
+        content = b"".join(path.read_bytes() for path in pictures if path.is_file())
+    return {mark.decode() for mark in re.findall(rb"caption-[0-9a-f]{16}", content)}
 
 
 def _inches(size: str) -> tuple[float, float]:

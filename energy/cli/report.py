@@ -35,7 +35,8 @@ from energy.results.formats import to_json
 from energy.results.sweeps import one_sweep
 from energy.settings.batches import parse_batches
 from energy.settings.options import option_name
-from energy.sources.load import open_run, open_sources, with_recorded_setup
+from energy.sources.load import open_run, open_sources
+from energy.sources.origins import with_origins
 from energy.sources.runs import folders_of
 from energy.words import plain
 
@@ -156,7 +157,7 @@ def _print_methods(
     source: str, run: str | None, boundary: str | None, workload: str | None, output: str
 ) -> None:
     runs = open_sources([source])
-    results = with_recorded_setup(runs)
+    results = with_origins(runs)
     for flag, name, value in (("--run", "run_id", run), ("--workload", "workload", workload)):
         results = select(results, {name: value} if value else {}, flag)
     methods = methods_of(chosen_rows(results, (), boundary, False), folders_of(runs))

@@ -22,6 +22,9 @@ def study(
         bool, switch("--dry-run", "List the runs and their time; measure nothing.")
     ] = False,
     slurm: Annotated[bool, switch("--slurm", "Submit the runs as job arrays.")] = False,
+    remeasure: Annotated[
+        bool, switch("--remeasure", "Measure runs anew whose model file was replaced.")
+    ] = False,
     output: FormatOption = Format.table,
 ) -> None:
     file, out = file.expanduser(), out.expanduser()
@@ -30,7 +33,7 @@ def study(
         return show(summarise_plan(runs), runs, output)
     try:
         with closing(StudyProgress()) as progress:
-            outcome = measure_study(file, out, slurm, progress)
+            outcome = measure_study(file, out, slurm, progress, remeasure)
     except KeyboardInterrupt:
         kept = "The submitted jobs go on" if slurm else "The finished windows are kept"
         say(f"{kept}. The same command continues the study.")

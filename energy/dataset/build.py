@@ -8,6 +8,7 @@ from energy.dataset.check import check
 from energy.dataset.check_built import content_problems
 from energy.dataset.collect import Contents, collect
 from energy.dataset.credit import Metadata
+from energy.dataset.raw import raw_folders
 from energy.dataset.render import render
 from energy.dataset.write import write
 from energy.errors import EnergyError, UsageError
@@ -22,21 +23,28 @@ def build(
     metadata: Metadata,
     include_estimated: bool = False,
     include_rounds: bool = False,
+    include_raw: bool = False,
 ) -> Contents:
     """Write the dataset to `out`. With no sources, it holds everything under `runs/`."""
     if archive := archive_of(out):
         others = [source for source in sources if Path(source).resolve() != archive.resolve()]
-        if others or include_estimated or metadata != Metadata():
+        if others or include_estimated or include_raw or metadata != Metadata():
             raise UsageError(
                 f"{out} is the project's own dataset, which takes no sources or options.",
                 f"Move your run to {archive / MEASURED} to publish it there, or use another --out.",
             )
         contents = _published(archive)
     elif sources or DEFAULT_PARENT.is_dir():
-        contents = collect(sources or [DEFAULT_PARENT], include_estimated, include_rounds)
+        # A dataset that is built over itself may hold the only copy of its samples.
+        keeps_raw = include_raw or out.resolve() in (
+            Path(s).expanduser().resolve() for s in sources
+        )
+        contents = collect(
+            sources or [DEFAULT_PARENT], include_estimated, include_rounds, keeps_raw
+        )
     else:
         shipped = [path for path in published_sources(shipped_folder()) if path.is_dir()]
-        contents = collect(shipped, include_rounds=include_rounds)
+        contents = collect(shipped, include_rounds=include_rounds, include_raw=include_raw)
         contents.notes.append(f"There is no {DEFAULT_PARENT}/ here, so the shipped runs are used.")
     if not contents.rows:
         raise EnergyError(
@@ -45,7 +53,10 @@ def build(
         )
     if include_rounds and not contents.rounds:
         contents.notes.append("There are no rounds to include: they come from run folders.")
+    if include_raw and not contents.raw:
+        contents.notes.append("There are no raw samples to include: they come from run folders.")
     contents.notes += write(out, render(contents, metadata))
+    contents.raw = raw_folders(out)
     if problems := list(content_problems(out, contents)):
         contents.notes.append(
             f"warning: {problems[0]}. Before you publish, see all {len(problems)} with "

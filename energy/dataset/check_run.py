@@ -1,7 +1,7 @@
 """Checking a run folder against its raw samples."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from energy.dataset.archive import published_under
@@ -11,13 +11,14 @@ from energy.dataset.rules import barring_flags, row_problems
 from energy.flags import FLAGS, join_flags
 from energy.results.columns import CONSTANT_IN_A_SWEEP, NAMES
 from energy.results.rows import Row, flags_of, measured, rows_of
-from energy.results.stored import read_stored
+from energy.results.stored import read_stored, read_text
 from energy.sources.shipped import MEASURED
 from energy.store.derive import read_results
 from energy.store.folder import (
     MANIFEST,
     POWER,
     RESULTS,
+    STUDY,
     WINDOWS,
     changed_files,
     read_manifest,
@@ -27,7 +28,7 @@ from energy.store.manifest import Manifest
 from energy.store.place import LOCK
 from energy.version import VERSION
 
-_RUN_FILES = {MANIFEST, POWER, WINDOWS, RESULTS, LOCK, "report.html", ".DS_Store"}
+_RUN_FILES = {MANIFEST, POWER, WINDOWS, RESULTS, STUDY, LOCK, "report.html", ".DS_Store"}
 # Another release pools rounds and raises flags by its own rules. What it stored of those is held
 # by its checksum alone, and never used.
 _OF_ANY_RELEASE = (*CONSTANT_IN_A_SWEEP, "power_w", "j_per_token")
@@ -46,8 +47,7 @@ def check_run(folder: Path, checked: CheckResult) -> list[Row]:
         checked.notes.append(f"{folder} is unfinished, so it has no checksums yet.")
     elif not {POWER, WINDOWS, RESULTS} <= manifest.sha256.keys():
         problems.append(problem(folder / MANIFEST, None, "lacks a finished run's checksums"))
-    document = json.loads((folder / MANIFEST).read_bytes())
-    problems += [problem(folder / MANIFEST, None, text) for text in personal_entries(document)]
+    problems += personal_details(folder)
 
     rows = rows_of(read_results(folder, manifest), by_load=False)
     checked.derived_runs += 1
@@ -67,14 +67,25 @@ def check_run(folder: Path, checked: CheckResult) -> list[Row]:
     return rows
 
 
+def personal_details(folder: Path) -> Iterator[Problem]:
+    document = json.loads((folder / MANIFEST).read_bytes())
+    yield from (problem(folder / MANIFEST, None, text) for text in personal_entries(document))
+    kinds = personal_kinds(read_text(folder / STUDY)) if (folder / STUDY).is_file() else ()
+    yield from (problem(folder / STUDY, None, f"holds {kind}") for kind in kinds)
+
+
+def derivable(manifest: Manifest) -> Sequence[str]:
+    """The stored columns that must be what this release derives."""
+    return NAMES if manifest.tool_version == VERSION else _OF_ANY_RELEASE
+
+
 def _against_samples(
     folder: Path, manifest: Manifest, derived: list[Row], exact: bool
 ) -> list[Problem]:
     stored = read_stored(folder / RESULTS)
     if stored.faults:
         return faults_of(folder / RESULTS, stored)
-    rows, held = stored.rows, NAMES if manifest.tool_version == VERSION else _OF_ANY_RELEASE
-    names = [name for name in held if name in stored.header]
+    rows, names = stored.rows, [name for name in derivable(manifest) if name in stored.header]
     if not published_under(folder):  # there, results.csv is published as it is
         names = [name for name in names if name != "label"]
         rows = [row | {"run_id": manifest.run_id} for row in rows]

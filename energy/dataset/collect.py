@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from energy.dataset.problems import figures, read_intact, row_name
+from energy.dataset.raw import RAW, raw_folders
 from energy.dataset.rounds import ROUNDS, read_carried, rounds_of, versions_of
 from energy.dataset.rules import barring_flags, outside_schema
 from energy.errors import EnergyError
@@ -17,6 +18,7 @@ from energy.results.quality import flag_rows
 from energy.results.rows import Row, flags_of, measured, stated
 from energy.sources.inputs import Input, find_inputs
 from energy.sources.load import open_source
+from energy.sources.origins import kept_apart
 from energy.sources.runs import OpenedRun, read_run, runs_in, without_copies
 from energy.store.folder import MANIFEST, RESULTS, changed_files
 
@@ -26,46 +28,65 @@ class Contents:
     rows: list[Row] = field(default_factory=list)
     rounds: list[Row] = field(default_factory=list)
     versions: dict[str, Any] = field(default_factory=dict)  # by run_id
+    raw: dict[str, Path] = field(default_factory=dict)  # run folders, by run_id
     notes: list[str] = field(default_factory=list)  # what was left out or renamed, and why
 
 
 def collect(
-    sources: Sequence[str | Path], include_estimated: bool = False, include_rounds: bool = False
+    sources: Sequence[str | Path],
+    include_estimated: bool = False,
+    include_rounds: bool = False,
+    include_raw: bool = False,
 ) -> Contents:
     """The runs of all sources, ordered by name, whatever the order of the sources."""
     whole = Contents()
-    carried = cache(read_carried)
-    namesakes: dict[str, dict[str, OpenedRun]] = defaultdict(dict)
-    # Of equal copies the first is kept, and that must not depend on the order of the sources.
-    runs = sorted(_read(sources, whole.notes), key=_preference)
-    for run in without_copies(runs):
-        if rows := _publishable(run, include_estimated, whole.notes):
-            namesakes[run.name].setdefault(figures(rows), replace(run, rows=rows))
-    for run_id, by_figures in sorted(namesakes.items()):
-        if several := len(by_figures) > 1:
-            whole.notes.append(f"{len(by_figures)} runs are called {run_id}; each gets a suffix.")
-        for mark, run in sorted(by_figures.items()):
-            name = run_id + (f"-{hashlib.sha256(mark.encode()).hexdigest()[:8]}" if several else "")
-            whole.rows += run.renamed(name).rows
-            if not (include_rounds and run.path):
-                continue
-            if run.manifest:
-                rounds, versions = rounds_of(run.path, run.manifest), versions_of(run.manifest)
-            else:
-                rounds, of_all = carried(run.path)
-                versions = of_all.get(run_id, {})
-            kept = {(run_id, row["boundary"]) for row in run.rows}
-            own = (row for row in rounds if (row["run_id"], row["boundary"]) in kept)
-            whole.rounds += [row | {"run_id": name} for row in own]
-            if versions:
-                whole.versions[name] = versions
+    carried, carried_raw = cache(read_carried), cache(raw_folders)
+    named = _named(sources, include_estimated, whole.notes)
+    whole.rows = [r for run in kept_apart([run.renamed(n) for n, run in named]) for r in run.rows]
+    for name, run in named:
+        if include_raw and run.folder:
+            whole.raw[name] = run.folder
+        elif include_raw and run.path and (folder := carried_raw(run.path).get(run.name)):
+            _unmodified(folder)
+            whole.raw[name] = folder
+        if not (include_rounds and run.path):
+            continue
+        if run.manifest:
+            rounds, versions = rounds_of(run.path, run.manifest), versions_of(run.manifest)
+        else:
+            rounds, of_all = carried(run.path)
+            versions = of_all.get(run.name, {})
+        kept = {(run.name, row["boundary"]) for row in run.rows}
+        own = (row for row in rounds if (row["run_id"], row["boundary"]) in kept)
+        whole.rounds += [row | {"run_id": name} for row in own]
+        if versions:
+            whole.versions[name] = versions
     return whole
 
 
-def _preference(run: OpenedRun) -> tuple[str, bool, int, str]:
-    has_rounds = bool(run.path and (run.path / ROUNDS).exists())
+def _named(
+    sources: Sequence[str | Path], include_estimated: bool, notes: list[str]
+) -> list[tuple[str, OpenedRun]]:
+    """Each run once, with the name that it is published under."""
+    namesakes: dict[str, dict[str, OpenedRun]] = defaultdict(dict)
+    # Of equal copies the first is kept, and that must not depend on the order of the sources.
+    for run in without_copies(sorted(_read(sources, notes), key=_preference), notes.append):
+        if rows := _publishable(run, include_estimated, notes):
+            namesakes[run.name].setdefault(figures(rows), replace(run, rows=rows))
+    named = []
+    for run_id, by_figures in sorted(namesakes.items()):
+        if several := len(by_figures) > 1:
+            notes.append(f"{len(by_figures)} runs are called {run_id}; each gets a suffix.")
+        for mark, run in sorted(by_figures.items()):
+            suffix = f"-{hashlib.sha256(mark.encode()).hexdigest()[:8]}" if several else ""
+            named.append((run_id + suffix, run))
+    return named
+
+
+def _preference(run: OpenedRun) -> tuple[str, int, int, str]:
+    carries = sum(bool(run.path and (run.path / name).exists()) for name in (ROUNDS, RAW))
     cells = sum(stated(value) for row in run.rows for value in row.values())
-    return run.name, not has_rounds, -cells, repr(run.rows)
+    return run.name, -carries, -cells, repr(run.rows)
 
 
 def _read(sources: Iterable[str | Path], notes: list[str]) -> Iterator[OpenedRun]:
@@ -89,6 +110,13 @@ def _runs_of(found: Input, notes: list[str]) -> list[OpenedRun]:
     if not (path / MANIFEST).exists():
         notes.append(f"Left out {path}: it has no {MANIFEST}.")
         return []
+    run = _unmodified(path)
+    if not run.rows:
+        notes.append(f"Left out {path}: it has no finished window.")
+    return [run]
+
+
+def _unmodified(path: Path) -> OpenedRun:
     run = read_run(path)
     if run.manifest and "modified" in flags_of(*run.rows):
         name = next(iter(changed_files(path, run.manifest)), MANIFEST)
@@ -96,9 +124,7 @@ def _runs_of(found: Input, notes: list[str]) -> list[OpenedRun]:
             f"{path / name} has changed since the run finished.",
             f"`energy dataset check {path}` shows how. Restore it, or leave the run out.",
         )
-    if not run.rows:
-        notes.append(f"Left out {path}: it has no finished window.")
-    return [run]
+    return run
 
 
 def _publishable(run: OpenedRun, include_estimated: bool, notes: list[str]) -> list[Row]:

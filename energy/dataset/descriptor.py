@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from energy.dataset.credit import UNKNOWN_TERMS, Credit, Metadata, by_publisher, licences_of
+from energy.dataset.raw import Files
 from energy.dataset.rounds import ROUND_COLUMNS, ROUNDS
 from energy.results.columns import BY_NAME, Column
 from energy.results.stored import read_text
 from energy.sources.inputs import DESCRIPTOR
-from energy.store.folder import RESULTS
+from energy.store.folder import RESULTS, checksum
 
 NAME = "energy-per-token"
 DESCRIPTION = (
@@ -23,7 +24,9 @@ KEYWORDS = ["energy", "llm", "inference", "batching", "benchmark"]
 TABLES: dict[str, Mapping[str, Column]] = {RESULTS: BY_NAME, ROUNDS: ROUND_COLUMNS}
 
 
-def digest(text: str) -> str:
+def digest(text: str | Path) -> str:
+    if isinstance(text, Path):
+        return f"sha256:{checksum(text)}"
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
@@ -38,7 +41,7 @@ def checksums_in(descriptor: Any) -> dict[str, str]:
 
 
 def data_package(
-    files: Mapping[str, str], sources: list[Credit], metadata: Metadata
+    files: Mapping[str, str], raw: Files, sources: list[Credit], metadata: Metadata
 ) -> dict[str, Any]:
     return {
         "profile": "tabular-data-package",
@@ -50,7 +53,9 @@ def data_package(
         "contributors": [{"title": name, "role": "author"} for name in metadata.creators],
         "sources": [_stated(asdict(source) | {"notice": None}) for source in sources],
         "resources": [_table(n, files[n], TABLES[n].values()) for n in TABLES if n in files],
-        "checksums": {name: digest(text) for name, text in files.items() if name not in TABLES},
+        "checksums": {
+            name: digest(text) for name, text in {**files, **raw}.items() if name not in TABLES
+        },
     }
 
 

@@ -99,16 +99,19 @@ def differences(
 
 
 def copied_runs(files: dict[Path, list[Row]], unique_ids: bool = False) -> Iterator[Problem]:
-    """Runs that repeat another's figures, under any name."""
-    by_figures: dict[str, str] = {}
+    """Runs that are another, or repeat its figures, under any name."""
+    by_mark: dict[str, str] = {}
     by_id: dict[str, Path] = {}
     for path, rows in files.items():
         for run_id, run in by_run(rows).items():
-            if first := by_figures.get(figures(run)):
+            # A run may lie beside its copy with a wall meter's log, but is published once.
+            birth = run[0]["run_uid"] and f"{run[0]['run_uid']} {'' if unique_ids else path}"
+            if first := by_mark.get(figures(run)) or by_mark.get(birth):
                 yield Problem(str(path), run_id, f"is a duplicate of {first}")
             elif unique_ids and run_id in by_id:
                 yield Problem(str(path), run_id, f"has the same run_id as a run in {by_id[run_id]}")
-            by_figures.setdefault(figures(run), f"{run_id} in {path}")
+            for mark in filter(None, (figures(run), birth)):
+                by_mark.setdefault(mark, f"{run_id} in {path}")
             by_id.setdefault(run_id, path)
 
 

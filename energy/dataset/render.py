@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from energy.dataset.collect import Contents
 from energy.dataset.credit import Metadata, by_publisher, licences_of, sources_of
 from energy.dataset.descriptor import DESCRIPTION, KEYWORDS, data_package, zenodo
+from energy.dataset.raw import Files, raw_files
 from energy.dataset.rounds import ROUNDS, VERSIONS, rounds_table
 from energy.flags import FLAGS
 from energy.power.sensor import BOUNDARIES
@@ -25,8 +26,8 @@ from energy.workloads import WORKLOADS
 CARD, DICTIONARY, ZENODO, NOTICE = "README.md", "columns.md", ".zenodo.json", "NOTICE"
 
 
-def render(contents: Contents, metadata: Metadata) -> dict[str, str]:
-    """Each file's name and text. The descriptor comes first."""
+def render(contents: Contents, metadata: Metadata) -> Files:
+    """The descriptor comes first."""
     sources = sources_of(contents.rows, metadata.licence)
     publishers = by_publisher(sources)
     notices = [f"{one.title}\n{one.path}\n\n{one.notice}" for one in publishers if one.notice]
@@ -39,6 +40,7 @@ def render(contents: Contents, metadata: Metadata) -> dict[str, str]:
         "licences": licences_of(sources, metadata.licence),
         "has_notice": bool(notices),
         "has_rounds": bool(contents.rounds),
+        "has_raw": bool(contents.raw),
         "with_prefill": listed(f"`{one.name}`" for one in WORKLOADS.values() if one.whole_requests),
         "flags": FLAGS,
         "key": KEY,
@@ -57,7 +59,8 @@ def render(contents: Contents, metadata: Metadata) -> dict[str, str]:
     if contents.rounds:
         files[ROUNDS] = to_csv(rounds_table(contents.rounds))
         files[VERSIONS] = to_json(contents.versions)
-    return {DESCRIPTOR: to_json(data_package(files, sources, metadata))} | files
+    raw = raw_files(contents.raw)
+    return {DESCRIPTOR: to_json(data_package(files, raw, sources, metadata)), **files, **raw}
 
 
 def _counts(rows: list[Row]) -> dict[str, Any]:

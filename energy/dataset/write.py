@@ -4,20 +4,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from energy.dataset.descriptor import NAME, checksums_in, digest, read_descriptor
+from energy.dataset.raw import RAW, Files, is_raw
 from energy.dataset.render import CARD, DICTIONARY, NOTICE, ZENODO
 from energy.dataset.rounds import ROUNDS, VERSIONS
 from energy.errors import EnergyError
 from energy.results.stored import read_text
 from energy.sources.inputs import DESCRIPTOR
 from energy.store.folder import MANIFEST, RESULTS
-from energy.store.writer import replace_file, writing
+from energy.store.writer import keep_edited, replace_file, writing
 
 _EDITABLE = (CARD, DICTIONARY, ZENODO, NOTICE)
 _OPTIONAL = (ROUNDS, VERSIONS, NOTICE)
 _DAMAGE = (EnergyError, ValueError, LookupError, TypeError, AttributeError)
 
 
-def write(out: Path, files: dict[str, str]) -> list[str]:
+def write(out: Path, files: Files) -> list[str]:
     """Write the files, and return a note for each edited one that was kept instead."""
     with writing(out):
         built = _earlier_build(out)
@@ -28,22 +29,23 @@ def write(out: Path, files: dict[str, str]) -> list[str]:
                     "Give --out a new folder.",
                 )
         edited = [n for n in _EDITABLE if n in built and _was_edited(out / n, built[n])]
-        out.mkdir(parents=True, exist_ok=True)
-        for name in _OPTIONAL:
-            if name in built and name not in files and name not in edited:
+        notes = []
+        for (
+            name,
+            text,
+        ) in files.items():  # the descriptor first: it marks a half-built folder as ours
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            if name not in edited or not _was_edited(out / name, digest(text)):
+                replace_file(out / name, text)
+            else:
+                unchanged = digest(text) == built[name]
+                notes.append(keep_edited(out / name, None if unchanged else str(text)))
+        for name in built.keys() - files.keys() - set(edited):
+            if name in _OPTIONAL or is_raw(name):
                 (out / name).unlink(missing_ok=True)
-    notes = []
-    for name, text in files.items():  # the descriptor first: it marks a half-built folder as ours
-        if name not in edited or not _was_edited(out / name, digest(text)):
-            replace_file(out / name, text)
-        elif digest(text) == built[name]:
-            notes.append(f"Kept your edited {out / name}.")
-        else:
-            replace_file(out / f"{name}.new", text)
-            notes.append(
-                f"warning: Kept your edited {out / name}, but it may now be out of date. "
-                f"The new text is in {name}.new."
-            )
+        for folder in [*out.glob(f"{RAW}/*/"), out / RAW]:
+            with suppress(OSError):  # it is not empty
+                folder.rmdir()
     return notes
 
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from energy.findings.selection import some_of
-from energy.findings.setups import CHOSEN, RECORDED, SAME_LENGTH, differ, missing_keys
+from energy.findings.selection import key_text, some_of
+from energy.findings.setups import CHOSEN, SAME_LENGTH, differ, fact_keys, missing_keys, with_facts
 from energy.flags import FLAGS, UNKNOWN_BIAS, flag_named, in_order
 from energy.results.columns import LOADS
 from energy.results.rows import Row, by_run, first_known, flags_of, known
@@ -12,6 +12,9 @@ from energy.words import count, item, listed
 from energy.workloads import workload_of
 
 UNLIKE_BOUNDARIES = "Boundaries differ, so these figures do not compare directly."
+ONE_RUN_EACH = (
+    "One run against one is never resolved: its interval is over rounds, and runs vary by more."
+)
 
 # How much of the machine each boundary sees. Neither of gpu and chip contains the other.
 _REACH = {"gpu": 0, "chip": 0, "module": 1, "system": 2, "wall": 3}
@@ -19,7 +22,10 @@ _EXPERTS = (
     "uses only some of its weights for a token, as a mixture of experts does. Model size counts "
     "those, so the further experts that a batch reads fall in the remainder."
 )
-_IMPLIED_BY = {"engine_version": ("engine",), "model_revision": ("model", "engine", "precision")}
+# A fact is worth naming only among runs that agree in these, since they bring their own facts.
+_IMPLYING = ("engine", "device", "workload")
+_OF_THE_MODEL = ("model_revision", "model_files", "served_model", "compute_precision")
+_OF_THE_LENGTHS = ("slot_tokens", "asked_prompt_tokens", "asked_new_tokens")
 _LENGTHS = {"prompt_tokens": "prompt", "new_tokens": "new"}
 
 
@@ -34,19 +40,28 @@ def among(runs: list[Row]) -> list[str]:
     """For one row of each run: in full for two, and by name for more."""
     if len(runs) == 2:
         return caveats(*runs)
+    runs = with_facts(runs)
     favours = f"{UNLIKE_BOUNDARIES} A meter that sees less of its machine favours its run."
     return ([favours] if differ(runs, "boundary") else []) + unshown_differences(runs, LOADS)
 
 
 def unshown_differences(rows: list[Row], keys: Sequence[str]) -> list[str]:
     """What tells the rows apart besides these keys and the boundary, which has its own note."""
-    hidden = [n for n in (*CHOSEN, *RECORDED, *LOADS) if n not in (*keys, "label", "boundary")]
+    hidden = [n for n in (*CHOSEN, *LOADS) if n not in ("label", "boundary") and differ(rows, n)]
     unlike = [
         f"{name} ({some_of((row[name] for row in rows), 4)})"
-        for name in hidden
-        if name in rows[0] and missing_keys(rows, _IMPLIED_BY.get(name, ()), [name])
+        for name in (*hidden, *_unlike_facts(rows))
+        if name not in keys
     ]
     return [f"The runs also differ in {listed(unlike)}."] if unlike else []
+
+
+def _unlike_facts(rows: list[Row]) -> list[str]:
+    def implying(name: str) -> list[str]:
+        model = ("model", "precision") if name in _OF_THE_MODEL else ()
+        return [*_IMPLYING, *model, *(_LENGTHS if name in _OF_THE_LENGTHS else ())]
+
+    return [name for name in fact_keys(rows) if missing_keys(rows, implying(name), [name])]
 
 
 def flag_note(name: str) -> str:
@@ -73,7 +88,7 @@ def flag_clause(name: str, rows: list[Row]) -> str:
 
 
 def differences(a: Row, b: Row) -> list[str]:
-    """Of the work and the software."""
+    """Of the work, the software and its settings."""
     found = [_workloads(a, b), _lengths(a, b)]
     one, other = sorted((a["engine"], b["engine"]), key=len)
     if one not in (other, other.partition("/")[0]):  # a bare name only leaves the path unstated
@@ -85,6 +100,13 @@ def differences(a: Row, b: Row) -> list[str]:
             f"Precisions differ: {_pair(a, b, 'precision')}. Fewer bits cost less, and count "
             "under model size; the quality of the answers is not compared."
         )
+    a, b = with_facts([a, b])
+    limits = (
+        ["power_limit_w"] if a["device"] == b["device"] and differ([a, b], "power_limit_w") else []
+    )
+    if names := [*limits, *_unlike_facts([a, b])]:
+        pairs = (f"{name} {key_text(a[name])} against {key_text(b[name])}" for name in names)
+        found.append(f"Set-ups differ: {'; '.join(pairs)}.")
     return list(filter(None, found))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from energy.errors import EnergyError, UsageError
-from energy.findings.pooling import Estimate, pooled, ratio_of
+from energy.findings.pooling import SAVINGS, Estimate, difference_of, pooled, ratio_of, resolved
 from energy.findings.selection import (
     Conditions,
     column_named,
@@ -16,7 +16,7 @@ from energy.findings.selection import (
     select,
     some_of,
 )
-from energy.findings.setups import SETUP, differ, grouped, missing_keys
+from energy.findings.setups import ORIGIN, differ, grouped, missing_keys, setup_keys
 from energy.flags import join_flags
 from energy.results.columns import LOADS, column_of
 from energy.results.rows import Row, flags_of, known, rows_of
@@ -32,6 +32,7 @@ class Cell:
     estimate: Estimate
     baseline: list[Row] = field(default_factory=list)  # the runs of the cell that it is held to
     ratio: Estimate = field(default_factory=Estimate)
+    difference: Estimate | None = None  # where the value is a saving: from the baseline's
 
     @property
     def is_baseline(self) -> bool:
@@ -39,10 +40,11 @@ class Cell:
 
     @property
     def resolved(self) -> bool | None:
-        """Does the ratio's interval leave out 1? None without an interval."""
-        if self.is_baseline or not known(self.ratio.high):
+        if self.is_baseline:
             return None
-        return not self.ratio.low <= 1 <= self.ratio.high
+        if self.difference:
+            return resolved(self.runs, self.baseline, self.difference, level=0)
+        return resolved(self.runs, self.baseline, self.ratio)
 
 
 def columns_named(table: pd.DataFrame, names: Names, option: str) -> list[str]:
@@ -69,11 +71,11 @@ def rows_with(table: pd.DataFrame, names: Sequence[str], option: str) -> list[Ro
     )
 
 
-def pooling_keys(value: str) -> tuple[str, ...]:
+def pooling_keys(rows: list[Row], value: str) -> tuple[str, ...]:
     """All that the rows of one cell must agree in. A saving is another quantity when it starts
     from another batch size.
     """
-    return *SETUP, *LOADS, *filter(None, [column_of(value).against])
+    return *setup_keys(rows), *LOADS, *filter(None, [column_of(value).against])
 
 
 def require_alike(rows: list[Row], keys: Sequence[str], names: Sequence[str], axes: str) -> None:
@@ -86,6 +88,12 @@ def require_alike(rows: list[Row], keys: Sequence[str], names: Sequence[str], ax
     example = next(value for value in values if value is not None)
     example = example if isinstance(example, str) else key_text(example).replace(",", "")
     others = f", and in {listed(missing[1:])}" if missing[1:] else ""
+    if name == ORIGIN:
+        raise UsageError(
+            f"Nothing says that {some_of(values, 6)} had one set-up, so they cannot be pooled.",
+            f"Add {ORIGIN} to {axes}. If they are replicates, put them in one table, and give "
+            "them the same text in a column `setup`.",
+        )
     raise UsageError(
         f"These runs differ in {name} ({some_of(values, 6)}){others}, so they cannot be pooled.",
         f"Add {','.join(missing)} to {axes}, or choose with --where, as in {name}={example}.",
@@ -130,11 +138,20 @@ def with_ratios(cells: list[Cell], baseline: dict[str, Any], value: str) -> list
     held = []
     for cell in cells:
         base = by_key.get(tuple((cell.keys | baseline).values()))
+        difference = Estimate() if value in SAVINGS else None
         if base is cell:
-            cell = replace(cell, baseline=cell.runs, ratio=Estimate(1.0, 1.0, 1.0))
-        elif base and item(base.runs[0]["workload"]) == item(cell.runs[0]["workload"]):
-            cell = replace(cell, baseline=base.runs, ratio=ratio_of(cell.runs, base.runs, value))
-        held.append(cell)
+            ratio, difference = Estimate(1.0, 1.0, 1.0), difference and Estimate(0.0, 0.0, 0.0)
+            cell = replace(cell, baseline=cell.runs, ratio=ratio)
+        elif base:
+            # A saving has no unit, so it compares between tokens and images too.
+            if item(base.runs[0]["workload"]) == item(cell.runs[0]["workload"]):
+                cell = replace(
+                    cell, baseline=base.runs, ratio=ratio_of(cell.runs, base.runs, value)
+                )
+            if difference:
+                cell = replace(cell, baseline=base.runs)
+                difference = difference_of(cell.runs, base.runs, value)
+        held.append(replace(cell, difference=difference))
     return held
 
 
@@ -146,6 +163,9 @@ def cells_table(cells: list[Cell], with_baseline: bool) -> pd.DataFrame:
         if with_baseline:
             record |= zip(("ratio", "ratio_lo", "ratio_hi"), cell.ratio, strict=True)
             record["resolved"] = cell.resolved
+        if cell.difference:
+            ends = ("difference", "difference_lo", "difference_hi")
+            record |= zip(ends, cell.difference, strict=True)
         rest = {"boundary": cell.runs[0]["boundary"] or None}
         rest["flags"] = join_flags(flags_of(*cell.runs, *cell.baseline))
         records.append(record | rest | cell.keys)

@@ -10,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from energy.results.rows import Row, first_known, known, measured, rows_of
+from energy.findings.pooling import replicates_of, uncertainty
+from energy.results.rows import Row, by_run, first_known, measured, rows_of
 from energy.results.sweeps import one_sweep
 from energy.words import item
+
+_ENERGY = "j_per_token"
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def same_model(a: Row, b: Row) -> bool:
 
 def _bare_name(row: Row) -> str:
     """Without the owner, and the format and precision that a file's or a repository's name adds."""
-    name = str(row["model"]).lower().rpartition("/")[2]
+    name = str(row["model"]).lower().rpartition("/")[2].replace(" ", "-")
     return re.sub(rf"([-_.:](gguf|{re.escape(row['precision'].lower() or 'gguf')}))+$", "", name)
 
 
@@ -74,17 +77,27 @@ def leads(one: list[Row], other: list[Row]) -> list[Lead]:
         Lead(
             batch,
             math.log(value_at(one, "j_per_token", batch) / value_at(other, "j_per_token", batch)),
-            math.hypot(_margin(one, batch), _margin(other, batch)),
+            uncertainty(
+                _runs_at(one, batch), _runs_at(other, batch), _ENERGY, relative=True
+            ).margin,
         )
         for batch in sorted({row["batch"] for row in one + other if low <= row["batch"] <= high})
     ]
 
 
-def _margin(rows: list[Row], batch: float) -> float:
-    """From the upper end, because the lower one may have been clipped at zero."""
-    bounded = [row for row in rows if known(row["j_per_token_hi"])]
-    ratio = value_at(bounded, "j_per_token_hi", batch) / value_at(bounded, "j_per_token", batch)
-    return first_known(ratio - 1, 0)
+def _runs_at(rows: list[Row], batch: float) -> list[Row]:
+    """The replicates that reach this size. A figure without an interval counts as exact."""
+    runs = by_run(run for row in rows for run in replicates_of(row)).values()
+    found = []
+    for own in [run for run in runs if run[0]["batch"] <= batch <= run[-1]["batch"]] or [rows]:
+        bounded = measured(own, f"{_ENERGY}_hi")
+        width = value_at(bounded, f"{_ENERGY}_hi", batch) / value_at(bounded, _ENERGY, batch)
+        energy, nearest = (
+            value_at(own, _ENERGY, batch),
+            min(own, key=lambda r: abs(r["batch"] - batch)),
+        )
+        found.append(nearest | {_ENERGY: energy, f"{_ENERGY}_hi": energy * first_known(width, 1)})
+    return found
 
 
 def _level_at(before: Lead, after: Lead) -> float:

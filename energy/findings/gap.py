@@ -8,6 +8,8 @@ import pandas as pd
 from energy.errors import UsageError
 from energy.findings.caveats import caveats
 from energy.findings.limits import best_row
+from energy.findings.pooling import Estimate, mean_row, ratio_of, replicates_of, resolved
+from energy.findings.setups import with_setups
 from energy.results.roofs import roofline_of, sequences_per_pass
 from energy.results.rows import Row, known, measured, rows_of
 from energy.results.sweeps import one_sweep
@@ -25,7 +27,7 @@ class Gap:
     a: str
     b: str
     ratio: float
-    ratio_lo: float  # from the runs' 95% intervals, where both have one
+    ratio_lo: float  # of its 95% interval, as in `table`
     ratio_hi: float
     model_size: float  # the weight bytes that a step reads: a's ÷ b's
     sequences_per_pass: float  # b's ÷ a's
@@ -33,6 +35,7 @@ class Gap:
     beyond_size: float  # sequences_per_pass × remainder: firm even where they are bounds
     bound: str | None  # "at least" or "at most": where sequences_per_pass is only a bound
     caveats: tuple[str, ...]
+    resolved: bool | None  # never with one run on each side; None without an interval
 
     @property
     def remainder_bound(self) -> str | None:
@@ -43,8 +46,16 @@ def split_gap(
     a: pd.DataFrame, b: pd.DataFrame, at: tuple[int | None, int | None] = (None, None)
 ) -> Gap:
     """Compare two runs at their main boundaries: at these batch sizes, or each at its cheapest."""
-    rows = (row_at(rows_of(one_sweep(run)), size) for run, size in zip((a, b), at, strict=True))
-    return gap_between(*rows)
+    return gap_between(*rows_at(a, b, at))
+
+
+def rows_at(a: pd.DataFrame, b: pd.DataFrame, at: tuple[int | None, int | None]) -> list[Row]:
+    """Two runs may have one name, and one run may be held against itself."""
+    rows = []
+    for key, run, size in zip(("a", "a" if a.equals(b) else "b"), (a, b), at, strict=True):
+        row = row_at(rows_of(one_sweep(with_setups(run))), size)
+        rows.append(mean_row([row | {"run_id": key}]) | {"run_id": row["run_id"]})
+    return rows
 
 
 def row_at(rows: list[Row], batch: int | None) -> Row:
@@ -63,11 +74,9 @@ def row_at(rows: list[Row], batch: int | None) -> Row:
 
 def gap_between(a: Row, b: Row) -> Gap:
     same_unit = item(a["workload"]) == item(b["workload"])
-    ratio = a["j_per_token"] / b["j_per_token"] if same_unit and b["j_per_token"] > 0 else math.nan
-    ratio = ratio if ratio > 0 else math.nan
-    spread = math.nan
-    if known(ratio):
-        spread = math.hypot(*(row["j_per_token_hi"] / row["j_per_token"] - 1 for row in (a, b)))
+    sides = replicates_of(a), replicates_of(b)
+    found = ratio_of(*sides, "j_per_token") if same_unit else Estimate()
+    ratio = found.value
     size = roofline_of(a).step_bytes / roofline_of(b).step_bytes if known(ratio) else math.nan
     (batch_a, least_a), (batch_b, least_b) = _batch(a), _batch(b)
     # One lower bound over another bounds nothing.
@@ -76,15 +85,14 @@ def gap_between(a: Row, b: Row) -> Gap:
     return Gap(
         a["run_id"],
         b["run_id"],
-        ratio,
-        ratio * math.exp(-spread),
-        ratio * math.exp(spread),
+        *found,
         size,
         per_pass,
         ratio / size / per_pass,
         ratio / size,
         bound if known(per_pass) else None,
         tuple(caveats(a, b)),
+        resolved(*sides, found),
     )
 
 

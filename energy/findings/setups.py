@@ -1,44 +1,56 @@
-"""What tells runs apart. Rows that agree in all of it are replicates, and may be pooled."""
+"""What tells runs apart. Rows that agree in all of it are replicates, and may be pooled.
 
+`store/identity.py` says what a run's set-up is. Here its facts become columns, to be keys.
+"""
+
+import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from energy.errors import UsageError
 from energy.findings.selection import Conditions, parse_conditions, select
 from energy.flags import FLAGS, join_flags, split_flags
-from energy.results.columns import Role, names_with
+from energy.results.columns import NAMES, Role, names_with
+from energy.results.recorded import facts_in
 from energy.results.rows import Row, conform, known, stated
 from energy.workloads import workload_of
 
 Key = tuple[object, ...]  # None stands for what is not stated
 
-# Only a run folder knows these, so a table that lacks them contradicts nothing.
-RECORDED = (
-    *("engine_version", "model_revision", "prompts_sha256", "prompt_set"),
-    *("power_limit_w", "window"),
-)
+ORIGIN = "origin"  # see `sources/origins.py`
+# They are keys even where no run has them.
+_USUAL_FACTS = ("engine_version", "model_revision", "prompts_sha256", "prompt_set", "window")
+_TAKEN = {*NAMES, ORIGIN, "conditions", "first_batch", "previous_batch", "runs", "value", "ratio"}
+_SHORTENED, _SHORT = ("model_revision", "prompts_sha256"), 12
 # The order in which they are offered as the column to add. Any other comes after these.
 _OFFERED_FIRST = (
     *("device", "n_devices", "model", "precision", "engine", "workload"),
     *("prompt_tokens", "new_tokens", "engine_options", "label", "boundary"),
 )
 CHOSEN = tuple(dict.fromkeys([*_OFFERED_FIRST, *names_with(Role.SETUP)]))
-SETUP = (*CHOSEN, *names_with(Role.IMPLIED), *RECORDED, "conditions")
 _CONDITIONS = {name for name, flag in FLAGS.items() if flag.in_setup}
 _LENGTHS = ("prompt_tokens", "new_tokens")
 SAME_LENGTH = 1.05  # a server's lengths are measured means
 
 
 def with_setups(results: pd.DataFrame) -> pd.DataFrame:
-    """The measured rows, with what else sets them apart: `conditions`, and the sizes that their
-    savings start from. Columns of the caller's own are kept.
+    """The measured rows, with what else sets them apart: the facts in `setup`, `conditions`, and
+    the sizes that their savings start from. Columns of the caller's own are kept.
     """
     own = results.reset_index(drop=True)
     table = conform(own)
     table = table.join(own.drop(columns=table.columns, errors="ignore"))
-    table = table.assign(**{name: float("nan") for name in RECORDED if name not in table})
+    facts = _facts_table(table["setup"].fillna(""))
+    for name in facts.columns.intersection(table.columns):
+        facts[name] = facts[name].where(facts[name].notna(), table.pop(name))
+    table = table.join(facts)
+    missing = [name for name in (*_USUAL_FACTS, ORIGIN) if name not in table]
+    table = table.assign(**dict.fromkeys(missing, math.nan))
     table = table[["predicted" not in split_flags(cell) for cell in table["flags"]]].copy()
     sweep = table.groupby(["run_id", "workload", "boundary"], dropna=False, sort=False).ngroup()
     priced = table["batch"].where(table["j_per_token"] > 0).astype(float)
@@ -47,10 +59,64 @@ def with_setups(results: pd.DataFrame) -> pd.DataFrame:
     flags = table["flags"].groupby(sweep).agg(";".join)
     table["conditions"] = sweep.map(flags.map(lambda c: join_flags(split_flags(c) & _CONDITIONS)))
     served = table["workload"].map(lambda name: workload_of(name).served).astype(bool)
-    for name in _LENGTHS:
-        usual = table[name].astype(float).groupby(sweep).transform("median").round()
-        table[name] = table[name].mask(served, usual)
+    if served.any():
+        table.loc[served, list(_LENGTHS)] = _usual_lengths(table[served], sweep[served])
     return table
+
+
+def _usual_lengths(table: pd.DataFrame, sweep: "pd.Series[int]") -> pd.DataFrame:
+    """A server's lengths are measured. Replicates get one: what was asked for, if that is near,
+    and under the user's own prompts the median of them all.
+    """
+    lengths = table[list(_LENGTHS)].astype(float)
+    usual = lengths.groupby(sweep).transform("median")
+    asked = table.reindex(columns=[f"asked_{name}" for name in _LENGTHS]).set_axis(_LENGTHS, axis=1)
+    asked = asked.apply(pd.to_numeric, errors="coerce")
+    usual = usual.mask((usual / asked).apply(np.log).abs() <= math.log(SAME_LENGTH), asked)
+    alike = [table[name] for name in ("setup", *CHOSEN) if name not in _LENGTHS]
+    natural = table["prompts_sha256"].notna()
+    usual.loc[natural] = lengths.groupby(alike, dropna=False).transform("median")
+    return usual.round()
+
+
+def setup_keys(rows: Iterable[Row]) -> tuple[str, ...]:
+    """All that replicates agree in, in the order in which it is offered as a key."""
+    return *CHOSEN, *names_with(Role.IMPLIED), *fact_keys(rows), "conditions", ORIGIN
+
+
+def fact_keys(rows: Iterable[Row]) -> tuple[str, ...]:
+    found = {name for cell in {row["setup"] for row in rows} for name in _as_keys(cell)}
+    return tuple(dict.fromkeys([*_USUAL_FACTS, *sorted(found)]))
+
+
+def with_facts(rows: list[Row]) -> list[Row]:
+    """For rows that have not been through `with_setups`."""
+    unstated = dict.fromkeys(fact_keys(rows), math.nan)
+    return [unstated | _as_keys(row["setup"]) | row for row in rows]
+
+
+def _as_keys(cell: str) -> dict[str, float | str]:
+    """The facts of a `setup` cell as numbers and texts, under names that no column has."""
+    return {
+        f"recorded_{name}" if name in _TAKEN else name: _plain(value)
+        for name, value in facts_in(cell).items()
+        if value is not None
+    }
+
+
+def _plain(value: Any) -> Any:
+    is_number = type(value) in (int, float) and abs(value) < 2**53
+    return value if is_number or isinstance(value, str) else json.dumps(value)
+
+
+def _facts_table(cells: "pd.Series[str]") -> pd.DataFrame:
+    different = cells.unique()
+    facts = pd.DataFrame(map(_as_keys, different), different)
+    for name in facts.select_dtypes(exclude="number"):
+        whole = facts[name].map(str, na_action="ignore")
+        short = whole.str[:_SHORT]
+        facts[name] = short if name in _SHORTENED and short.nunique() == whole.nunique() else whole
+    return facts.reindex(cells).set_axis(cells.index)
 
 
 def chosen_rows(
@@ -81,13 +147,8 @@ def grouped(rows: Iterable[Row], names: Sequence[str]) -> dict[Key, list[Row]]:
 
 def differ(rows: list[Row], name: str) -> bool:
     values = {key_of(row, [name])[0] for row in rows}
-    if name in RECORDED:
-        values.discard(None)
     if len(values) > 1 and name in _LENGTHS and all(map(_has_measured_lengths, rows)):
         lengths = [row[name] for row in rows]
-        prompts = {row.get("prompts_sha256") for row in rows}
-        if len(prompts) == 1 and isinstance(digest := prompts.pop(), str) and digest != "none":
-            return False  # answers to the same prompts have their natural lengths
         return bool(max(lengths) > SAME_LENGTH * min(lengths))
     return len(values) > 1
 

@@ -8,6 +8,7 @@ from typing import Self
 
 from energy.backend import Conditions, Meter
 from energy.errors import EnergyError
+from energy.machine import MachineWatch
 from energy.power.integrate import Spans
 from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.power.trace import Trace
@@ -56,6 +57,15 @@ class Recorder:
     def conditions(self) -> list[Conditions]:
         with self._lock:
             return [meter.conditions() for meter in self.meters]
+
+    def conditions_with(self, machine: MachineWatch) -> Conditions:
+        """The machine's and all the meters' in one."""
+        each = [machine.conditions(), *self.conditions()]
+        return Conditions(
+            frozenset(flag for one in each for flag in one.flags),
+            {name: value for one in each for name, value in one.facts.items()},
+            tuple(card for one in each for card in one.cards),
+        )
 
     def poll(self) -> None:
         """Collect now. Raises what the background thread has met."""

@@ -10,7 +10,8 @@ from energy.findings.setups import chosen_rows, missing_keys, with_setups
 from energy.report.text.pivot import Tabulated
 from energy.results.columns import LOADS
 from energy.results.rows import known
-from energy.sources.load import Source, open_sources, with_recorded_setup
+from energy.sources.load import Source, open_sources
+from energy.sources.origins import with_origins
 
 
 def table(
@@ -23,7 +24,8 @@ def table(
     boundary: str | None = None,
 ) -> pd.DataFrame:
     """One row for each cell: its keys, `runs`, `value` with its interval and, with a baseline such
-    as `precision=bf16`, `ratio` with its interval. Replicates are pooled, and nothing else is.
+    as `precision=bf16`, `ratio` with its interval, and for a saving `difference` in points.
+    Replicates are pooled, and nothing else is.
     """
     found = tabulate(sources, rows, columns, value, baseline or (), where or (), boundary)
     return cells.cells_table(found.cells, bool(found.baseline))
@@ -39,7 +41,7 @@ def tabulate(
     boundary: str | None,
 ) -> Tabulated:
     """By default the load runs across, and whatever tells the runs apart runs down."""
-    results = with_setups(with_recorded_setup(open_sources(sources)))
+    results = with_setups(with_origins(open_sources(sources)))
     down = cells.columns_named(results, rows, "--rows")
     across = cells.columns_named(results, columns, "--columns")
     value = cells.figure_named(results, value, "--value")
@@ -51,7 +53,7 @@ def tabulate(
     if columns is None:
         across = [n for n in LOADS if n not in down and any(known(run[n]) for run in runs)]
     if rows is None:
-        down = missing_keys(runs, across, cells.pooling_keys(value))
+        down = missing_keys(runs, across, cells.pooling_keys(runs, value))
         down += [name for name in held if name not in (*down, *across)]
     keys = [*down, *across]
     if absent := [name for name in held if name not in keys]:
@@ -59,7 +61,7 @@ def tabulate(
             f"--baseline names {absent[0]}, which the table does not show.",
             f"Add {absent[0]} to --rows or --columns.",
         )
-    cells.require_alike(runs, keys, cells.pooling_keys(value), "--rows or --columns")
+    cells.require_alike(runs, keys, cells.pooling_keys(runs, value), "--rows or --columns")
     found = cells.cells_of(runs, keys, value)
     base = cells.baseline_keys(results, baseline)
     left_out = results["run_id"].nunique() - len({run["run_id"] for run in runs})

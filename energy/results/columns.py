@@ -15,12 +15,14 @@ class Role(Enum):
     PER_RUN = auto()  # constant in a run, and free to differ between replicates
     SETUP = auto()  # what people choose; runs that differ in it are never pooled
     IMPLIED = auto()  # part of the set-up too, but it follows from those choices
+    RECORDED = auto()  # the rest of the set-up, whose facts are keys one by one
     LOAD = auto()
     MEASURED = auto()  # a row's value combines those of its rounds
     DERIVED = auto()  # worked out by `summarise`, from the rounds or from other rows
 
 
-PER_RUN, SETUP, IMPLIED, LOAD, MEASURED, DERIVED = Role
+PER_RUN, SETUP, IMPLIED, RECORDED, LOAD, MEASURED, DERIVED = Role
+TOOL = "energy-per-token"  # the `source` of what we measure
 INTERVAL_ENDS = ("_lo", "_hi")
 
 
@@ -160,6 +162,11 @@ COLUMNS: tuple[Column, ...] = (
         label="energy per request")),
     _text("engine_options", SETUP, "The user's --engine-option values, less paths and keys"),
     *_IDLE[1:],
+    _number("power_limit_w", SETUP,
+        "The lowest power limit of the metered GPUs; empty on a laptop, which moves its own", "W",
+        label="power limit", value_label="{} W limit", sign="positive"),
+    _text("run_uid", PER_RUN, "Identifies the run, under any name and in any copy"),
+    _text("setup", RECORDED, "The rest of the set-up, as JSON: versions, threads, settings, ..."),
 )  # fmt: skip
 BY_NAME = {column.name: column for column in COLUMNS}
 NAMES = list(BY_NAME)

@@ -40,14 +40,14 @@ def to_records(results: pd.DataFrame) -> list[dict[str, Any]]:
 
 def to_json(document: object) -> str:
     """Strict JSON: a number that is missing or infinite becomes null."""
-    return json.dumps(_finite(document), indent=2, allow_nan=False) + "\n"
+    return json.dumps(finite(document), indent=2, allow_nan=False) + "\n"
 
 
-def _finite(value: object) -> object:
+def finite(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(value)
     if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):

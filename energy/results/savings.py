@@ -99,7 +99,7 @@ def _pool(rows: list[Row]) -> _Point:
     for column in COLUMNS:
         counted = rounds.values() if column.name in ("tokens_per_s", "power_w") else rows
         if column.role is not Role.DERIVED:
-            pooled[column.name] = _combined(column, [row[column.name] for row in counted])
+            pooled[column.name] = combined(column, [row[column.name] for row in counted])
     pooled["repeats"] = sum(first_known(row["repeats"], 1) for row in rounds.values())
 
     speeds = _column(rounds, "tokens_per_s")
@@ -122,7 +122,7 @@ def _pool(rows: list[Row]) -> _Point:
     return _Point(pooled, energies, speeds, None if rows[1:] else rows[0])
 
 
-def _combined(column: Column, cells: list[Any]) -> Any:
+def combined(column: Column, cells: list[Any]) -> Any:
     values = list(filter(stated, cells)) or cells[:1]
     # The mean of equal values could differ from them in its last digit.
     alike = column.combine is fmean and len(set(values)) == 1

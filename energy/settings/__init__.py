@@ -62,14 +62,27 @@ class Settings:
             path=True,
         ),
     ] = None
-    dtype: Annotated[Dtype, Option("TYPE", "float32, float16 or bfloat16.", common=False)] = "auto"
+    dtype: Annotated[
+        Dtype, Option("TYPE", "float32, float16 or bfloat16.", common=False, incidental=True)
+    ] = "auto"
     quantize: Annotated[
         Annotated[Literal[4, 8], BeforeValidator(float)] | None,
         Wanted("one of 4, 8"),
-        Option("BITS", "Quantise the weights to 4 or 8 bits (torch, mlx).", common=False),
+        Option(
+            "BITS",
+            "Quantise the weights to 4 or 8 bits (torch, mlx).",
+            common=False,
+            incidental=True,
+        ),
     ] = None
     mode: Annotated[
-        Mode, Option("PATH", "Force the tuned, plain or compiled path (torch).", common=False)
+        Mode,
+        Option(
+            "PATH",
+            "Force the tuned, plain or compiled path (torch).",
+            common=False,
+            incidental=True,
+        ),
     ] = "auto"
     trust_remote_code: Annotated[
         Switch,
@@ -86,7 +99,12 @@ class Settings:
     rate: Annotated[
         tuple[float, ...],
         BeforeValidator(parse_rates),
-        Option("RATES", "Requests a second, in place of --batch (serve).", common=False),
+        Option(
+            "RATES",
+            "Requests a second, in place of --batch (serve).",
+            common=False,
+            incidental=True,
+        ),
     ] = ()
     prompt_tokens: Annotated[
         Count, Option("N", "Prompt length. Default: 64; on a CPU, except for serve, 32.")
@@ -100,12 +118,14 @@ class Settings:
         Option("N", "Rounds. Default: 3, and more to reach --tolerance.", may_change=True),
     ] = None
     tolerance: Annotated[
-        Positive, Option("PCT", "Wanted half-width of the intervals. Default: 2.")
+        Positive, Option("PCT", "Wanted half-width of the intervals. Default: 2.", incidental=True)
     ] = 2.0
-    max_time: Annotated[Positive, Option("S", "Stop adding rounds after this many seconds.")] = (
-        300.0
-    )
-    seed: Annotated[Seed, Option("N", "For prompts, random weights and arrivals.")] = 0
+    max_time: Annotated[
+        Positive, Option("S", "Stop adding rounds after this many seconds.", incidental=True)
+    ] = 300.0
+    seed: Annotated[
+        Seed, Option("N", "For prompts, random weights and arrivals.", incidental=True)
+    ] = 0
     label: Annotated[Text | None, Option("TEXT", "Your own name for the run.")] = None
     url: Annotated[
         Name | None,
@@ -123,7 +143,8 @@ class Settings:
         Name | None, Option("NAME", "The served model's precision, as in fp8.", common=False)
     ] = None
     params: Annotated[
-        Positive | None, Option("BILLIONS", "The served model's parameter count.", common=False)
+        Positive | None,
+        Option("BILLIONS", "The served model's parameter count.", common=False, incidental=True),
     ] = None
     gpus: Annotated[
         Names,
@@ -144,7 +165,7 @@ class Settings:
             "PROMQL",
             "Its query, in watts. Default: DCGM's.",
             stored_as=private.withheld,  # its labels name hosts
-            digested=True,
+            digested=str,
         ),
     ] = None
     engine: Annotated[
@@ -159,8 +180,8 @@ class Settings:
             "PROGRAM",
             "llama-server or vllm, if it is not on PATH.",
             common=False,
-            may_change=True,
             stored_as=private.withheld,
+            digested=private.real_path,
             path=True,
         ),
     ] = None
@@ -171,7 +192,8 @@ class Settings:
             "The engine's own flag, without its dashes; true for a switch. Repeat it.",
             common=False,
             stored_as=private.engine_options,
-            digested=True,
+            incidental=True,
+            digested=private.cut_engine_values,
             repeatable=True,
         ),
     ] = ()
@@ -181,6 +203,7 @@ class Settings:
             "FILE",
             "Your own prompts as JSON lines, answered at their natural length (serve).",
             common=False,
+            incidental=True,
             stored_as=private.withheld,
             path=True,
         ),

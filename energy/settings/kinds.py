@@ -21,10 +21,17 @@ class Option:
     help: str
     common: bool = True  # or else only the backends and engines that list it read it
     may_change: bool = False  # on a resume; addresses differ between two starts of a job
+    # Replicates may differ in it. It changes nothing that is measured, or else a column or a fact
+    # records what came of it.
+    incidental: bool = False
     stored_as: Callable[[Any], Any] | None = None  # a private value, less what is personal
-    digested: bool = False  # a resume compares what was cut too, by a digest
+    digested: Callable[[Any], str] | None = None  # what was cut, which is compared by a digest
     repeatable: bool = False
     path: bool = False  # it may name a file, which a study looks for beside its own
+
+    @property
+    def in_setup(self) -> bool:
+        return not (self.may_change or self.incidental)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from energy.errors import UsageError
-from energy.settings import Settings
+from energy.settings import Settings, private
 from energy.settings.kinds import Option, Wanted
 
 _DECLARED: dict[str, Any] = {field.name: field.type for field in fields(Settings)}
@@ -72,6 +72,15 @@ def storable(settings: Settings) -> tuple[dict[str, Any], list[str]]:
         if option.stored_as and whole[name]
     }
     return whole | public, [name for name, value in public.items() if value != whole[name]]
+
+
+def digests(settings: Settings) -> dict[str, str]:
+    """Of what `storable` cuts from the settings that are part of the set-up."""
+    return {
+        name: private.digest(digested(getattr(settings, name)))
+        for name in storable(settings)[1]
+        if (digested := OPTIONS[name].digested)
+    }
 
 
 @cache

@@ -56,13 +56,7 @@ def open_sources(sources: Iterable[Source]) -> list[OpenedRun]:
     runs = [run for source in sources for run in open_source(source)]
     if not runs:
         raise UsageError("There is no run to show.", "Name a run folder, a study or a table.")
-    return with_own_names(without_copies(runs))
-
-
-def with_recorded_setup(runs: Iterable[OpenedRun]) -> pd.DataFrame:
-    """The runs' rows, with the caller's own columns and what only a run folder knows."""
-    recorded = ((run, run.manifest.recorded_setup() if run.manifest else {}) for run in runs)
-    return pd.DataFrame([row | setup for run, setup in recorded for row in run.rows])
+    return with_own_names(without_copies(runs, _log.warning))
 
 
 def open_source(source: Source) -> list[OpenedRun]:
@@ -145,9 +139,10 @@ def _named_by_path(run: OpenedRun, parent: Path) -> OpenedRun:
 
 
 def _named(runs: list[OpenedRun], name: str) -> OpenedRun:
-    for run in runs:
-        if run.name == name:
-            return run
+    if found := [run for run in runs if run.name == name]:
+        return found[0]
+    if found := [run for run in runs if name in run.other_names]:
+        return found[0].renamed(name)
     raise UsageError(f"There is no run {name!r} in this source.", _choices(runs))
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import gguf
 
 from energy.errors import EnergyError, first_line
-from energy.specs.gguf_files import gguf_files, has_magic, hub_name, stem_of
+from energy.specs.gguf_files import gguf_files, has_magic, hub_name, stem_of, without_quant
 from energy.specs.parameters import Weight, count_params, is_for_text
 
 SAMPLE_BYTES = 4096  # of each tensor, for the digest: reading 40 GB would take a minute
 _AGAIN = "Download or convert it again."
+_NO_NAME = re.compile(r"[0-9a-f]{40,}|models?|hf|snapshots|[a-z]:", re.IGNORECASE)
 _LAYER = re.compile(r"blk\.(\d+)\.(\w+)")
 
 
@@ -66,11 +67,10 @@ def open_gguf(model: str) -> GgufModel:
     tensors = [tensor for tensor in tensors if is_for_text(tensor.name, config)]
     params, active = count_params(config, (Weight(t.name, (), int(t.n_elements)) for t in tensors))
     kv_values, state_values = _cache_values(own, tensors)
-    on_hub, stem = hub_name(model), stem_of(paths[0].name)
-    is_blob = re.fullmatch(r"(sha256[-:])?[0-9a-f]{40,}", stem)
+    on_hub = hub_name(model)
     return GgufModel(
         path=paths[0],
-        name=on_hub[0] if on_hub else value("general.name", stem) if is_blob else stem,
+        name=on_hub[0] if on_hub else _own_name(str(value("general.name", "")), paths[0]),
         digest=_digest(parts),
         architecture=architecture,
         precision=_precision(value("general.file_type", None), tensors),
@@ -83,6 +83,15 @@ def open_gguf(model: str) -> GgufModel:
         context_limit=own.get("context_length", 0),
         sliding_window=own.get("attention.sliding_window", 0),
     )
+
+
+def _own_name(stated: str, file: Path) -> str:
+    """The same for each quantisation. A converter states its input folder, or that one's path."""
+    parts = [part.strip() for part in re.split(r"[/\\]", stated) if part.strip(". ")]
+    is_home = parts[-2:-1] in (["home"], ["Users"]) or stated.rstrip("/") in ("/root", "~")
+    if parts and not is_home and not _NO_NAME.fullmatch(parts[-1]):
+        return parts[-1]
+    return without_quant(stem_of(file.name))
 
 
 class _Reader(gguf.GGUFReader):

@@ -68,6 +68,10 @@ def stem_of(file: str) -> str:
     return re.sub(r"\.gguf$", "", _PART.sub("", file), flags=re.IGNORECASE)
 
 
+def without_quant(stem: str) -> str:
+    return _QUANT.sub("", stem).rstrip("-._") or stem
+
+
 def _path(model: str) -> Path:
     """Links are kept: the parts of a split file find each other by name."""
     return Path(os.path.expanduser(model)).absolute()  # noqa: PTH111 (never raises)

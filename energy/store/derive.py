@@ -14,7 +14,7 @@ from energy.power import checks
 from energy.power.integrate import Spans, mean_power
 from energy.power.sensor import sensors_by_boundary
 from energy.power.trace import Span
-from energy.results.columns import WINDOW_FIGURES
+from energy.results.columns import TOOL, WINDOW_FIGURES
 from energy.results.quality import flag_results
 from energy.results.savings import half_width, summarise
 from energy.store.folder import (
@@ -24,6 +24,7 @@ from energy.store.folder import (
     read_power,
     read_windows,
 )
+from energy.store.identity import identity_columns
 from energy.store.manifest import Manifest
 from energy.store.seal import is_modified
 
@@ -78,9 +79,10 @@ def _rounds(
     sensors = {part.number: sensors_by_boundary(part.sensors) for part in manifest.parts}
     constant = {
         **manifest.columns,
+        **identity_columns(manifest),
         "run_id": manifest.run_id,
         "date": manifest.date,
-        "source": "energy-per-token",
+        "source": TOOL,
         "tool_version": manifest.tool_version,
     }
     frozen = checks.frozen_rails(spans)

@@ -18,6 +18,7 @@ from energy.results.columns import WINDOW_FIGURES
 from energy.store.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST, POWER, WINDOWS, RESULTS = "run.json", "power.csv", "windows.csv", "results.csv"
+STUDY = "study.toml"  # in the runs of a study: what may be published of its file
 POWER_FIELDS = ["part", "meter", "rail", "time_s", "watts", "seconds"]
 WINDOW_FIELDS = [
     *("part", "kind", "round", "batch", "rate_per_s", "start_s", "end_s", "tokens", "counter_j"),

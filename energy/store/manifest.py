@@ -1,13 +1,12 @@
 """The contents of run.json. Later releases may add keys without changing the format's version."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, FiniteFloat, TypeAdapter, ValidationError
 
-from energy.backend import RANDOM_PROMPTS, Facts
+from energy.backend import Facts
 from energy.power.sensor import Sensor
 from energy.results.columns import BY_NAME
 from energy.version import VERSION
@@ -15,11 +14,6 @@ from energy.version import VERSION
 FORMAT_VERSION = 1
 
 Status = Literal["running", "complete", "interrupted", "failed"]
-
-
-def prompt_set(facts: Mapping[str, Any]) -> str:
-    """Which prompts a run used. One that does not say had random ones, or else the user's."""
-    return str(facts.get("prompt_set") or ("own" if "prompts_sha256" in facts else RANDOM_PROMPTS))
 
 
 def _with_tolerance(settings: dict[str, Any]) -> dict[str, Any]:
@@ -80,36 +74,13 @@ class Manifest:
     parts: list[Part] = field(default_factory=list)
     sha256: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = field(default_factory=dict)
     seal: str | None = None  # a digest of this file, once the run is complete
-    digests: dict[str, str] = field(default_factory=dict)  # of withheld settings, for a resume
+    digests: dict[str, str] = field(default_factory=dict)  # of withheld settings
     tool_version: str = VERSION
     format_version: int = FORMAT_VERSION
 
     @property
-    def birth(self) -> object:
-        """Equal for two copies of one run, however far each had come."""
-        return [(part.unix_s, part.clock_s) for part in self.parts[:1]], self.columns
-
-    @property
     def engine_name(self) -> str:
         return str(self.columns.get("engine") or "engine").partition("/")[0]
-
-    def recorded_setup(self) -> dict[str, Any]:
-        """What sets a run apart, and is in no column of its results."""
-        limits_w = [
-            value
-            for part in self.parts[-1:]
-            for name, value in part.conditions.items()
-            if name.endswith("power_limit_w") and isinstance(value, int | float)
-        ]
-        version = self.facts.get("engine_version") or self.facts.get(self.engine_name)
-        return {
-            "engine_version": version and str(version),
-            "model_revision": str(self.facts.get("model_revision") or "")[:12] or None,
-            "prompts_sha256": str(self.facts.get("prompts_sha256") or "none")[:12],
-            "prompt_set": prompt_set(self.facts),
-            "power_limit_w": min(limits_w, default=None),
-            "window": self.settings.get("window"),
-        }
 
     def to_document(self) -> dict[str, Any]:
         return {"format_version": self.format_version} | asdict(self)

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -69,18 +70,32 @@ def stored(value: float) -> float:
     return round(float(value), 6)
 
 
-def replace_file(path: Path, text: str) -> None:
-    """Write a whole file, leaving the old one in place if that fails."""
+def replace_file(path: Path, content: str | Path) -> None:
+    """Write a whole file, or copy one, leaving the old one in place if that fails."""
     draft = path.with_name(f".{path.name}.new")
     with writing(path):
         try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                file.write(text)
+            source = (
+                content.open("rb") if isinstance(content, Path) else io.BytesIO(content.encode())
+            )
+            with source, draft.open("wb") as file:
+                shutil.copyfileobj(source, file)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def keep_edited(path: Path, new_text: str | None) -> str:
+    """Leave a file that a person has edited, with our text beside it if that has changed."""
+    if new_text is None:
+        return f"Kept your edited {path}."
+    replace_file(path.with_name(f"{path.name}.new"), new_text)
+    return (
+        f"warning: Kept your edited {path}, but it may now be out of date. "
+        f"The new text is in {path.name}.new."
+    )
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from pydantic import TypeAdapter, ValidationError
 from energy.errors import EnergyError
 from energy.report.html import write_run_page
 from energy.results.formats import to_json
+from energy.specs.gguf_files import is_gguf
+from energy.specs.model_files import files_digest
 from energy.store import place
 from energy.store.derive import counted, read_results
 from energy.store.folder import MANIFEST, read_manifest, read_windows
@@ -54,6 +57,7 @@ class StudyFolder:
         self.path = path
         self._hidden = path / ".study"
         self._ledger_file = self._hidden / "ledger.json"
+        self.replaced = path / ".replaced"
         self.slurm_logs = self._hidden / "slurm"
 
     @cached_property
@@ -88,9 +92,31 @@ class StudyFolder:
         except EnergyError as error:
             raise type(error)(f"{run.name}: {error.cause}", error.remedy) from None
 
+    def is_outdated(self, run: Run) -> bool:
+        """Has its model's file been replaced since it began?"""
+        model = run.settings.model or ""
+        if not self.is_begun(run.name) or run.settings.url or not (now := files_digest(model)):
+            return False
+        facts = read_manifest(self.path / run.name).facts
+        if "model_files" not in facts and "model_revision" in facts and is_gguf(model):
+            from energy.specs.gguf import open_gguf  # slow to import
+
+            return bool(facts["model_revision"] != open_gguf(model).digest)
+        return bool(facts.get("model_files", now) != now)
+
+    def set_aside(self, name: str) -> None:
+        """Into a hidden folder, where no command finds it unasked."""
+        places = (self.replaced / str(number) / name for number in count(1))
+        target = next(path for path in places if not path.exists())
+        with place.locked(self.path / name):  # no one may be measuring there
+            pass
+        with writing(self.path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).rename(target)
+
     def estimate(self, run: Run) -> duration.TimeLeft:
         """For what an unfinished run lacks."""
-        folder, begun = self.path / run.name, self.is_begun(run.name)
+        folder, begun = self.path / run.name, self.is_begun(run.name) and not self.is_outdated(run)
         windows = counted(read_manifest(folder), read_windows(folder)) if begun else []
         work = [window for window in windows if window["kind"] == "work"]
         lead_in_s = _LAG_S + duration.SETTLE_S

@@ -12,12 +12,15 @@ from energy.report.html import PAGE, write_run_page
 from energy.sources.runs import OpenedRun, read_run, results_table
 from energy.store import place
 from energy.store.derive import read_results
+from energy.store.folder import STUDY
+from energy.store.writer import replace_file
 from energy.study.cluster.queue import in_queue, require_slurm
 from energy.study.file import read_study
 from energy.study.folder import LedgerRow, StudyFolder
 from energy.study.matching import match_folders
 from energy.study.plan import Run, plan_runs
 from energy.study.preflight import check_with_engines
+from energy.study.public import public_study
 from energy.sweep.job import sigterm_as_interrupt
 from energy.sweep.observer import Observer
 from energy.words import listed
@@ -37,16 +40,18 @@ def run_study(
     *,
     slurm: bool = False,
     dry_run: bool = False,
+    remeasure: bool = False,
 ) -> pd.DataFrame:
     """Measure what the study in `file` lacks in the folder `out`, and return all its results.
 
     A run that fails does not stop the others: the table's `attrs["failures"]` has the cause for
-    each. With `dry_run`, nothing is measured, and the table lists the runs.
+    each. With `dry_run`, nothing is measured, and the table lists the runs. `remeasure`
+    measures those anew whose model file has been replaced.
     """
     path, folder = Path(file).expanduser(), Path(out).expanduser()
     if dry_run:
         return list_runs(path, folder, slurm)
-    outcome = measure_study(path, folder, slurm, Observer())
+    outcome = measure_study(path, folder, slurm, Observer(), remeasure)
     outcome.results.attrs.update(folder=str(folder), failures=outcome.failures)
     return outcome.results
 
@@ -58,20 +63,23 @@ def list_runs(path: Path, folder: Path, slurm: bool) -> pd.DataFrame:
     for run in match_folders(runs, out, queue):
         states = {
             "queued": run.name in queue,
+            "outdated": out.is_outdated(run),
             "finished": out.is_finished(run),
             "failed": out.failure(run.name),
             "begun": out.is_begun(run.name),
         }
         state = next((name for name in states if states[name]), "new")
-        left = (0, 0.0, 0.0) if states["finished"] else out.estimate(run)
+        left = (0, 0.0, 0.0) if states["finished"] and not states["outdated"] else out.estimate(run)
         rows.append((run.name, run.replicate, state, *left))
     names = ["run_id", "replicate", "state", "windows", "least_s", "most_s"]
     return pd.DataFrame(rows, columns=names)
 
 
 @sigterm_as_interrupt()
-def measure_study(path: Path, folder: Path, slurm: bool, observer: Observer) -> Outcome:
-    runs, out = _planned(path, folder, slurm), StudyFolder(folder)
+def measure_study(
+    path: Path, folder: Path, slurm: bool, observer: Observer, remeasure: bool = False
+) -> Outcome:
+    runs, out, text = _planned(path, folder, slurm), StudyFolder(folder), public_study(path)
     if slurm:
         require_slurm()
     with out.locked():
@@ -82,13 +90,22 @@ def measure_study(path: Path, folder: Path, slurm: bool, observer: Observer) -> 
                 "Add --slurm to follow them, or cancel them first.",
             )
         runs = match_folders(runs, out, queue)
-        left = [run for run in runs if not out.is_finished(run)]
+        outdated = [run.name for run in runs if run.name not in queue and out.is_outdated(run)]
+        if outdated and not remeasure:
+            raise UsageError(
+                f"The model's file has changed since {_some(outdated)} began.",
+                f"Put it back, or add --remeasure, which keeps the old runs in {out.replaced}.",
+            )
+        left = [run for run in runs if run.name in outdated or not out.is_finished(run)]
         rows = {run.name: LedgerRow(run.replicate, dict(run.marks)) for run in runs}
         unchecked = [run for run in left if out.ledger.runs.get(run.name) != rows[run.name]]
         for name in sorted({run.backend.name for run in left if run.detects_backend}):
             observer.say(f"Using the {name} backend.")
         check_with_engines(unchecked, slurm, observer)
         _warn_of_dropped_runs(out, runs, observer)
+        for name in outdated:
+            out.set_aside(name)
+            observer.say(f"Measuring {name} anew. Its old folder is in {out.replaced}.")
         out.ledger.runs |= rows
         if not slurm:
             out.ledger.arrays = {}
@@ -104,7 +121,7 @@ def measure_study(path: Path, folder: Path, slurm: bool, observer: Observer) -> 
                 for run in left:
                     observer.starting(run.name)
                     observer.ended(run.name, out.measure(run.name, run.given, observer, keep_open))
-        return _outcome(out, runs)
+        return _outcome(out, runs, text)
 
 
 def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:
@@ -121,18 +138,24 @@ def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:
 
 def _warn_of_dropped_runs(out: StudyFolder, runs: Sequence[Run], observer: Observer) -> None:
     if names := sorted(filter(out.is_begun, out.ledger.runs.keys() - {run.name for run in runs})):
-        shown = listed(names[:5] + ([f"{len(names) - 5} more"] if len(names) > 5 else []))
         observer.say(
-            f"The file no longer has {shown}: left out of this table, but kept in {out.path}."
+            f"The file no longer has {_some(names)}: left out of this table, "
+            f"but kept in {out.path}."
         )
 
 
-def _outcome(out: StudyFolder, runs: Sequence[Run]) -> Outcome:
+def _some(names: list[str]) -> str:
+    return listed(names[:5] + ([f"{len(names) - 5} more"] if len(names) > 5 else []))
+
+
+def _outcome(out: StudyFolder, runs: Sequence[Run], study: str) -> Outcome:
     stored, failures = {}, {}
     for run in sorted(runs, key=lambda run: (run.position, run.replicate)):
         folder = out.path / run.name
         if out.is_begun(run.name):
             stored[run.name] = read_run(folder).renamed(run.name)
+            if not (folder / STUDY).exists():
+                replace_file(folder / STUDY, study)
         if not out.is_finished(run):
             failures[run.name] = out.failure(run.name) or "It did not finish."
         elif not (folder / PAGE).exists():  # the study was stopped just as the run ended

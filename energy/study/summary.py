@@ -16,6 +16,7 @@ from energy.report.text.grids import (
     Grid,
     Summary,
     grid,
+    rounds_note,
     with_interval,
 )
 from energy.report.text.subject import coverage
@@ -84,11 +85,11 @@ def _best_grid(best: list[Row]) -> Grid:
         "Batch": lambda row: count(row["batch"]),
         "Requests/s": lambda row: count(row["rate_per_s"]),
         f"{thing.capitalize()}s/s": lambda row: figure(row["tokens_per_s"]),
-        f"{unit}/{thing}": lambda row: with_interval(row, scale),
+        f"{unit}/{thing}": with_interval(best, scale),
         NOTES: lambda row: ", ".join(in_order(flags_of(row) - common)),
     }
     title = (
         "Each run at its cheapest load" if measured(best, "j_per_token") else "Each run's fastest"
     )
-    note = "± is a 95% interval over rounds." if measured(best, "j_per_token_hi") else ""
+    note = rounds_note(best) if measured(best, "j_per_token_hi") else ""
     return replace(grid(best, columns, title, note), labelled=True)

@@ -1,26 +1,26 @@
 """Whether a begun run may be continued with these options on this device."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from energy.backend import Backend, Description, Facts, Target, find_backend, find_engine
+from energy.backend import Backend, find_backend, find_engine
 from energy.errors import EnergyError, UsageError
-from energy.power.sensor import Sensor
-from energy.settings import Settings
+from energy.flags import Effect, flag_named, in_order, split_flags
+from energy.results.columns import BY_NAME, column_of
+from energy.settings import Settings, private
 from energy.settings.changes import describe_changes, fixed
-from energy.settings.options import OPTIONS, option_name, parse_option, storable
+from energy.settings.options import OPTIONS, as_text, digests, option_name, parse_option, storable
 from energy.store.derive import counted
 from energy.store.folder import MANIFEST, damaged, read_windows
-from energy.store.manifest import Manifest, prompt_set
+from energy.store.identity import setup_of
+from energy.store.manifest import Manifest
 from energy.store.seal import is_modified
 from energy.sweep.choice import with_engine
 from energy.words import listed
 
-_SAME_COLUMNS = ("device", "n_devices", "engine", "model", "precision", "weight_bytes")
-_SAME_FACTS = ("model_revision", "engine_version", "prompts_sha256")
 _START_ANEW = "start a new run with `--out`"
 
 
@@ -39,13 +39,18 @@ def stored_settings(
     # Consent to run a repository's code is never taken from a file.
     settings = replace(stored, **{"trust_remote_code": False, **given})
     was = fixed({name: getattr(stored, name) for name in given})
-    public, now = storable(settings)[0], digests(manifest, settings)
+    public, now = storable(settings)[0], digests(settings)
     if changes := describe_changes(was, {name: public[name] for name in was}):
         raise UsageError(
             f"This run was begun with {changes}.",
             f"Leave the option out to resume, or {_START_ANEW}.",
         )
-    was = {name: digest for name, digest in manifest.digests.items() if name in was}
+    # Under another key, as in a new container, only the public part can be compared.
+    was = {
+        name: digest
+        for name, digest in manifest.digests.items()
+        if name in was and (name not in now or private.are_comparable(digest, now[name]))
+    }
     if changes := describe_changes(was, {name: now.get(name) for name in was}, digested=was):
         raise UsageError(
             f"This run was begun with {changes}.", f"Give the same one to resume, or {_START_ANEW}."
@@ -80,46 +85,55 @@ def require_withheld(manifest: Manifest, given: Mapping[str, Any]) -> None:
         )
 
 
-def check_same_setup(
-    manifest: Manifest, columns: Facts, description: Description, sensors: Sequence[Sensor]
-) -> None:
-    pairs = [(name, manifest.columns.get(name), columns.get(name)) for name in _SAME_COLUMNS]
-    pairs += [(name, manifest.facts.get(name), description.facts.get(name)) for name in _SAME_FACTS]
-    before = {sensor.meter: sensor for part in manifest.parts for sensor in part.sensors}
-    pairs += [
-        (f"metered {name}", before[sensor.meter].columns.get(name), sensor.columns.get(name))
-        for sensor in sensors
-        if sensor.meter in before
-        for name in ("device", "n_devices")
-    ]
-    for name, was, now in pairs:
-        if was is not None and was != now:
-            raise EnergyError(
-                f"This run was begun with {name.replace('_', ' ')} {was}, but here it is {now}.",
-                f"Resume it where it began, or {_START_ANEW}.",
-            )
-    if (begun := prompt_set(manifest.facts)) != (here := prompt_set(description.facts)):
+def check_same_setup(folder: Path, begun: Manifest, start: Manifest, flags: Set[str]) -> None:
+    """`start` is the run as it would be if it began now, and `flags` are the machine's."""
+    was, now = setup_of(begun), setup_of(start)
+    # Earlier releases recorded less, so what such a run lacks tells nothing.
+    names = was.keys() | now.keys() if "cores" in begun.facts else was.keys() & now.keys()
+    if begun.columns.get("engine") is None:  # a simpler path takes over, and no window counts
+        names = was.keys() & now.keys()
+    elif was.get("prompt_set") != now.get("prompt_set"):
         raise EnergyError(
-            f"This run was begun with the prompts {begun!r}, but here they are {here!r}.",
+            f"This run was begun with the prompts {was.get('prompt_set')!r}, "
+            f"but here they are {now.get('prompt_set')!r}.",
             f"Finish it with the release that began it, or {_START_ANEW}.",
+        )
+    changes = [
+        f"{_worded(name)} {_shown(name, was)}, but here it is {_shown(name, now)}"
+        for name in sorted(names - {"label"}, key=lambda name: (name not in BY_NAME, name))
+        if was.get(name) != now.get(name)
+    ]
+    if not changes and (windows := counted(begun, read_windows(folder))):
+        before = _describing(begun, split_flags(windows[-1].get("flags")))
+        changes = [
+            f"{'' if name in before else 'no '}flag {name}, but here "
+            + ("that does not hold" if name in before else flag_named(name).reason)
+            for name in in_order(before ^ _describing(start, flags))
+        ]
+    if changes:
+        raise EnergyError(
+            f"This run was begun with {'; with '.join(changes)}.",
+            f"Resume it as it began, or {_START_ANEW}.",
         )
 
 
-def digests(manifest: Manifest, settings: Settings) -> dict[str, str]:
-    """Of the withheld settings that a resume must not change. Slow to make, so slow to guess."""
-    salt = repr(manifest.parts[0].unix_s if manifest.parts else "").encode()
-    return {
-        name: hashlib.pbkdf2_hmac(
-            "sha256", repr(getattr(settings, name)).encode(errors="replace"), salt, 50_000, 6
-        ).hex()
-        for name in manifest.withheld
-        if name in OPTIONS and OPTIONS[name].digested
-    }
+def _describing(manifest: Manifest, flags: Set[str]) -> set[str]:
+    sensors = manifest.parts[-1].sensors
+    every = {*manifest.flags, *flags}.union(*(sensor.flags for sensor in sensors))
+    return {name for name in every if flag_named(name).effect is Effect.DESCRIBES}
 
 
-def card_mark(manifest: Manifest, target: Target, metered: Sequence[str]) -> str | None:
+def _worded(name: str) -> str:
+    return name if name.isupper() else column_of(name).label or name.replace("_", " ")
+
+
+def _shown(name: str, setup: Mapping[str, Any]) -> str:
+    return f"{as_text(setup[name])} {column_of(name).unit}".strip() if name in setup else "unset"
+
+
+def card_mark(manifest: Manifest, cards: Sequence[str]) -> str | None:
     """Tells this card from others. Salted, so that two runs cannot be traced to one card."""
-    if not (cards := target.gpu_uuids or metered):
+    if not cards:
         return None
     text = f"{manifest.parts[0].unix_s} {sorted(cards)}"
     return hashlib.sha256(text.encode()).hexdigest()[:8]

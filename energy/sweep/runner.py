@@ -182,11 +182,9 @@ class Runner:
 
     def _conditions(self) -> set[str]:
         """The flags for the time since the last call."""
-        flags: set[str] = set()
-        for conditions in (self._machine.conditions(), *self._recorder.conditions()):
-            flags |= conditions.flags
-            self._part.conditions |= conditions.facts
-        return flags
+        conditions = self._recorder.conditions_with(self._machine)
+        self._part.conditions |= conditions.facts
+        return set(conditions.flags)
 
     def _store(self, row: WindowRow, flags: set[str]) -> None:
         flags |= self._conditions()

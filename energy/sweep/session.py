@@ -1,5 +1,6 @@
 """One start or resume of a run in this process: from loading to a sealed run folder."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -8,13 +9,15 @@ from time import perf_counter, time
 from typing import NamedTuple
 
 from energy import machine
-from energy.backend import LOADING_PROGRESS, Backend, Description, Engine, Facts, Target
+from energy.backend import LOADING_PROGRESS, Backend, Description, Engine, Facts
 from energy.errors import EnergyError, TunedPathFailed
+from energy.machine import MachineWatch
 from energy.metering.meters import recording, with_meters_of
 from energy.metering.recorder import Recorder
 from energy.results.formats import to_csv
 from energy.settings import Settings, private
-from energy.settings.options import storable
+from energy.settings.options import digests, storable
+from energy.specs.model_files import files_digest
 from energy.store import place
 from energy.store.derive import read_results
 from energy.store.manifest import Manifest, Part, Status
@@ -44,16 +47,22 @@ class Session:
             description, recorder = _load(stack, self, engine, observer)
             settings = with_meters_of(recorder, self.settings)
             columns = _columns(settings, description, recorder)
+            facts = _facts(settings, description)
+            conditions = recorder.conditions_with(MachineWatch(engine.target))
+            part = Part(1, perf_counter(), time(), recorder.sensors(), conditions.facts)
             if self.manifest and self.folder:
                 folder, manifest = self.folder, self.manifest
-                resume.check_same_setup(manifest, columns, description, recorder.sensors())
+                start = replace(
+                    manifest, columns=columns, facts=facts, mode=description.mode, parts=[part]
+                )
+                start.flags = sorted(description.flags)
+                resume.check_same_setup(folder, manifest, start, conditions.flags)
                 if manifest.columns.get("engine") is None:  # a simpler path takes over
-                    manifest.columns, manifest.facts = columns, manifest.facts | description.facts
+                    manifest.columns, manifest.facts = columns, facts
                 manifest.settings["repeats"] = settings.repeats
             else:
-                folder, manifest = _begin(stack, self.folder, settings, description, columns)
-            _add_part(manifest, description, engine.target, recorder)
-            manifest.digests = manifest.digests or resume.digests(manifest, settings)
+                folder, manifest = _begin(stack, self.folder, settings, description, columns, facts)
+            _add_part(manifest, part, description, engine.target.gpu_uuids or conditions.cards)
             writer = stack.enter_context(closing(RunWriter(folder, manifest)))
             writer.save_manifest()
             observer.writing(folder)
@@ -86,7 +95,12 @@ def _load(
 
 
 def _begin(
-    stack: ExitStack, out: Path | None, settings: Settings, description: Description, columns: Facts
+    stack: ExitStack,
+    out: Path | None,
+    settings: Settings,
+    description: Description,
+    columns: Facts,
+    facts: Facts,
 ) -> tuple[Path, Manifest]:
     date = datetime.now(UTC).date().isoformat()
     model = str(columns.get("model") or "").split("/")[-1]
@@ -94,9 +108,13 @@ def _begin(
     stack.enter_context(place.locked(folder))
     place.check_new(folder)  # another run may have taken it while the model loaded
     stored, withheld = storable(settings)
-    facts = machine.software() | description.facts
-    name = folder.resolve().name
-    return folder, Manifest(name, date, stored, columns, facts, description.mode, withheld=withheld)
+    manifest = Manifest(folder.resolve().name, date, stored, columns, facts, description.mode)
+    return folder, replace(manifest, withheld=withheld, digests=digests(settings))
+
+
+def _facts(settings: Settings, description: Description) -> Facts:
+    files = None if settings.url else files_digest(settings.model or "")
+    return machine.software() | ({"model_files": files} if files else {}) | description.facts
 
 
 def _columns(settings: Settings, description: Description, recorder: Recorder) -> Facts:
@@ -118,12 +136,11 @@ def _columns(settings: Settings, description: Description, recorder: Recorder) -
 
 
 def _add_part(
-    manifest: Manifest, description: Description, target: Target, recorder: Recorder
+    manifest: Manifest, part: Part, description: Description, cards: Sequence[str]
 ) -> None:
-    part = Part(len(manifest.parts) + 1, perf_counter(), time(), recorder.sensors())
+    part.number = len(manifest.parts) + 1
     manifest.parts.append(part)
-    metered = [card for conditions in recorder.conditions() for card in conditions.cards]
-    part.card = resume.card_mark(manifest, target, metered)
+    part.card = resume.card_mark(manifest, cards)
     flags = {*manifest.flags, *description.flags}
     if len({p.card for p in manifest.parts if p.card and not p.discarded}) > 1:
         flags.add("other_card")

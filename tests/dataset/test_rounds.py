@@ -35,6 +35,7 @@ def test_rounds_and_versions_are_carried_and_give_the_intervals_again(build, pro
 
 def test_a_changed_round_and_a_personal_detail_are_named(build, problems, edit):
     write_run(Path("a"), facts={"reason": "No file /home/me/model"})
+    assert "/home/me" not in build("a").table["setup"][0]
     assert "versions.json: a: facts.reason holds a home" in build("a", "--include-rounds").stderr
     edit("out/rounds.csv", ",110,20,1.1,", ",140,20,1.4,")
     found = problems("out")

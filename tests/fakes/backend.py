@@ -57,7 +57,8 @@ class FakeEngine:
     def load(self):
         columns = {"device": _behaviour("device", "Simulated device"), "n_devices": 1}
         columns |= {"engine": f"fake/{self._mode}", "precision": "bf16"}
-        return Description(columns, self._mode, facts={"pid": os.getpid()})
+        columns, facts = columns | _behaviour("columns", {}), _behaviour("facts", {})
+        return Description(columns, self._mode, facts={"pid": os.getpid()} | facts)
 
     def window(self, visit):
         visit = replace(visit, batch=visit.batch or round(visit.rate_per_s))
@@ -104,7 +105,7 @@ class FakeMeter(Meter):
         return readings
 
     def conditions(self):
-        return Conditions(frozenset(_behaviour("flags", ())))
+        return Conditions(frozenset(_behaviour("flags", ())), _behaviour("conditions", {}))
 
     def close(self):
         pass

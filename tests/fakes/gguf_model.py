@@ -80,7 +80,15 @@ def write_gguf(folder, path):
 
 
 def write_tiny(
-    path, architecture="llama", seed=0, fields=(), any_byte=False, vocabulary=0, more=(), **writing
+    path,
+    architecture="llama",
+    seed=0,
+    fields=(),
+    any_byte=False,
+    vocabulary=0,
+    more=(),
+    title="Tiny",
+    **writing,
 ):
     """Two random layers, 64 wide. `fields` are whole numbers, such as `expert_count`.
 
@@ -121,7 +129,7 @@ def write_tiny(
         shapes["output.weight"] = (len(tokens), 64)
 
     writer = gguf.GGUFWriter(path, architecture, **writing)
-    writer.add_name("Tiny")
+    writer.add_name(title)
     writer.add_layer_norm_rms_eps(1e-5)
     for key, value in fields.items():
         writer.add_uint32(f"{architecture}.{key}", value)

@@ -30,9 +30,10 @@ def write_run(
     status="complete",
     poll_s=0.5,
     facts=None,
+    cost=lambda batch: 1.0,
     **columns,
 ) -> Path:
-    """Three rounds, at 99%, 100% and 101% of `watts`. Every rail reads the same."""
+    """Three rounds, at 99%, 100% and 101% of `watts` times `cost`. Every rail reads the same."""
     sensors = sensors or [Sensor("nvml", {"gpu": ("board",)}, poll_s)]
     columns = {
         "device": "GPU X",
@@ -48,7 +49,8 @@ def write_run(
     for number, scale in ((1, 0.99), (2, 1.01), (3, 1.0)):
         for batch in batches:
             work = {"kind": "work", "round": number, "batch": batch}
-            visits.append((work | {"tokens": tokens_per_s(batch) * WINDOW_S}, watts(batch) * scale))
+            work["tokens"] = tokens_per_s(batch) * WINDOW_S
+            visits.append((work, watts(batch) * scale * cost(batch)))
 
     folder.mkdir(parents=True)
     visit_s = LEAD_IN_S + WINDOW_S + poll_s

@@ -17,7 +17,7 @@ def runs(values, prefix="r"):
 
 
 def replicates(**columns):
-    return pd.DataFrame({"run_id": ["a", "b"], "batch": 1, "j_per_token": [1.0, 2.0]} | columns)
+    return pd.DataFrame({"run_id": ["r1", "r2"], "batch": 1, "j_per_token": [1.0, 2.0]} | columns)
 
 
 def test_a_pooled_interval_is_students_between_the_runs_and_not_below_zero():
@@ -88,9 +88,9 @@ def test_what_varies_between_replicates_does_not_part_them(columns):
 
 
 def test_savings_from_different_sizes_are_not_pooled(table):
-    a, b = (table(run_id=str(n), batch=[n, 8], j_per_token=[8 / n, 1]) for n in (1, 2))
+    both = pd.concat(table(run_id=str(n), batch=[n, 8], j_per_token=[8 / n, 1]) for n in (1, 2))
     with pytest.raises(UsageError, match="first_batch"):
-        tabulated(a, b, rows="model", value="total_saving_pct", where="batch=8")
+        tabulated(both, rows="model", value="total_saving_pct", where="batch=8")
 
 
 @pytest.mark.slow

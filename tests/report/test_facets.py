@@ -44,6 +44,36 @@ def test_overlapping_bars_are_set_apart_and_lines_differ_without_colour(two):
     assert one.get_linestyle() != other.get_linestyle()
 
 
+def test_only_a_point_that_overlaps_another_leaves_its_x(table):
+    rounds = {"batch": [1, 1, 512, 512], "tokens_per_s": 100}
+    a = table(run_id="a", precision="bf16", power_w=[200, 202, 50.0, 50.1], **rounds)
+    b = table(run_id="b", precision="int4", power_w=[201, 203, 52.0, 52.1], **rounds)
+    axes = analysis.plot(a, b).axes[0]
+    axes.figure.draw_without_rendering()
+    for line in axes.lines:
+        drawn, true = (
+            t.transform(line.get_xydata()) for t in (line.get_transform(), axes.transData)
+        )
+        assert abs(drawn[0, 0] - true[0, 0]) > 1
+        assert drawn[1].tolist() == pytest.approx(true[1].tolist())
+
+
+@pytest.mark.parametrize("ending", ["png", "svg", "pdf"])
+def test_a_caption_follows_its_figure_until_it_is_edited(cli, two, tmp_path, ending):
+    two[0].to_csv("a.csv", index=False)
+    caption, new = tmp_path / "f.caption.txt", tmp_path / "f.caption.txt.new"
+
+    def plot(y):
+        return cli("plot", "a.csv", "--y", y, "--paper", "--dpi", 30, "--out", f"f.{ending}").stderr
+
+    plot("j_per_token"), plot("power_w")
+    assert caption.read_text(encoding="utf-8").startswith("Power")
+    caption.write_text("Mine.")
+    assert "Kept your edited" in plot("power_w") and not new.exists()
+    assert "out of date" in plot("j_per_token")
+    assert (caption.read_text(), new.read_text(encoding="utf-8")[:6]) == ("Mine.", "Energy")
+
+
 def test_a_paper_figure_fits_a_column_in_truetype_with_its_caption_beside_it(said, two, tmp_path):
     for run, name in zip(two, "ab", strict=True):
         run.to_csv(f"{name}.csv", index=False)

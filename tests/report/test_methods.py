@@ -73,3 +73,36 @@ def test_a_runs_page_has_the_same_paragraph(said, folder):
 
 def test_the_citation_file_is_of_this_version():
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == VERSION
+
+
+@pytest.mark.usefixtures("simulated_time")
+def test_it_states_prompts_warm_up_order_resumes_idle_and_cores(cli, said, monkeypatch):
+    monkeypatch.setattr("energy.machine.usable_cores", lambda: 6)
+    sweep = ("run", "--backend", "fake", "--batch", "1..3", "--repeats", 2)
+    said(*sweep, "--out", "whole")
+    with monkeypatch.context() as patch:
+        patch.setenv("FAKE_BACKEND", '{"lost_at": 3}')
+        cli(*sweep, "--warm-up", 1, "--out", "resumed")
+    said("run", "--resume", "resumed")
+    whole, resumed = (said("report", name, "--methods") for name in ("whole", "resumed"))
+    for fact in (
+        "prompts were random",
+        "core count of 6",
+        "With no warm-up",
+        "rising and falling order",
+        "The run was not resumed",
+        "Idle power was measured with the model loaded, in windows of 0.0200 s before and after",
+    ):
+        assert fact in whole
+    assert "After a warm-up of" in resumed and "was stopped, and resumed once" in resumed
+    table = said("report", "resumed/results.csv", "--methods")
+    assert "core count of 6" in table and "resumed" not in table and "warm-up" not in table
+
+
+@pytest.mark.parametrize(
+    ("order", "words"), [("a1 a2 b1 b2", "one after the other"), ("a1 b1 b2 a2", "interleaved")]
+)
+def test_it_says_whether_replicates_followed_each_other(said, tmp_path, order, words):
+    for name in order.split():
+        write_run(tmp_path / "study" / name, model=name[0])
+    assert words in said("report", "study", "--methods")

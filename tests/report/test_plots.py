@@ -1,4 +1,5 @@
 import base64
+import math
 import os
 import re
 import shutil
@@ -167,3 +168,16 @@ def test_a_page_that_cannot_be_written_does_not_fail_the_run(folder, tmp_path, c
     (copy / "report.html").mkdir()
     html.write_run_page(copy, energy.load(copy))
     assert "report.html was not written" in caplog.text
+
+
+def test_a_latency_label_is_nearer_to_its_own_point_than_to_any_other(table):
+    speeds = [100, 196, 300, 400]  # batch 2 lies just where a label of batch 1 would go
+    run = table(batch=[1, 2, 4, 8], tokens_per_s=speeds, j_per_token=[1, 1.04, 0.5, 0.3])
+    figure = analysis.plot_latency(run)
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    points = dict(zip("1248", axes.transData.transform(axes.lines[0].get_xydata()), strict=True))
+    labels = {t.get_text(): t.get_window_extent().get_points().mean(axis=0) for t in axes.texts}
+    assert points.keys() <= labels.keys()
+    for name in points:
+        assert min(points, key=lambda other: math.dist(points[other], labels[name])) == name

@@ -112,7 +112,7 @@ def test_a_run_named_twice_counts_once_and_namesakes_twice(tmp_path, table):
     twice = analysis.table(folder, folder.parent, folder / "results.csv", energy.load(folder))
     assert twice["runs"].tolist() == [1, 1, 1]
     a, b = (table(batch=[1], j_per_token=value) for value in (1, 2))
-    assert analysis.table(a, b)["runs"].tolist() == [2]
+    assert analysis.table(a, b)["value"].tolist() == [1, 2]
     with pytest.raises(UsageError, match="its own run_id"):
         analysis.table(pd.concat([a, b]))
 

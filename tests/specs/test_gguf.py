@@ -28,7 +28,7 @@ ON_HUB = [
 def test_sizes_come_from_the_tensors(tiny_gguf):
     model = open_gguf(str(tiny_gguf))
     assert (model.params, model.active_params, model.weight_bytes) == (PARAMS, PARAMS, 4 * PARAMS)
-    assert (model.name, model.precision, model.kv_values_per_token) == ("tiny", "F32", 2 * 2 * 32)
+    assert (model.name, model.precision, model.kv_values_per_token) == ("Tiny", "F32", 2 * 2 * 32)
 
 
 def test_a_token_skips_the_other_experts():
@@ -51,7 +51,7 @@ def test_any_part_names_a_split_model_and_all_are_needed():
     assert (len(parts), model.path.name, model.name, model.params) == (
         3,
         parts[0].name,
-        "m",
+        "Tiny",
         PARAMS,
     )
     parts[0].rename("renamed.gguf")
@@ -156,3 +156,19 @@ def test_only_the_named_quantisation_is_fetched_and_only_once(hub):
 def test_a_quantisation_is_never_guessed(hub, model, words):
     with pytest.raises(EnergyError, match=words):
         gguf_files(model)
+
+
+@pytest.mark.parametrize(
+    ("title", "name"),
+    [
+        ("Tiny Chat", "Tiny Chat"),
+        ("/home/me/models/tiny-chat/", "tiny-chat"),
+        ("C:\\Users\\me\\tiny-chat", "tiny-chat"),
+        ("/home/me", "m"),
+        (".", "m"),
+        ("0123456789abcdef" * 3, "m"),
+    ],
+)
+def test_one_model_has_one_name_in_every_quantisation_and_no_path(title, name):
+    files = [write_tiny(f"m-{quant}.gguf", title=title) for quant in ("Q4_K_M", "f16")]
+    assert [open_gguf(file).name for file in files] == [name, name]

@@ -266,3 +266,46 @@ def test_a_new_start_waits_for_the_run_of_a_killed_one(quick, study, monkeypatch
             orphan.resume()
     assert loads_while_waiting == [["held"]] and outcome.failures == {}
     assert list(energy.load("out")["repeats"]) == [1, 1]
+
+
+@pytest.mark.parametrize("model", ["m.gguf", "m/model.safetensors"])
+def test_a_replaced_model_is_said_and_measured_anew_on_request(cli, said, study, quick, model):
+    Path(model).parent.mkdir(exist_ok=True)
+    Path(model).write_bytes(b"GGUF one")
+    file = study(f'[grid]\nmodel = ["{model.split("/")[0]}", "other"]\n')
+    said("study", file, "--out", "out")
+    name, before = min(folders()), energy.load("out")
+    os.utime(model, (1, 1))
+    said("study", file, "--out", "out")
+    Path(model).write_bytes(b"GGUF another")
+    refused = cli("study", file, "--out", "out")
+    assert refused.returncode == 2 and not refused.stdout
+    assert f"has changed since {name} began" in refused.stderr and "--remeasure" in refused.stderr
+    states = energy.run_study(file, "out", dry_run=True).set_index("run_id")["state"]
+    assert states.to_dict() == {name: "outdated", "other": "finished"}
+    assert len(loaded()) == 2
+
+    said("study", file, "--out", "out", "--remeasure")
+    assert len(loaded()) == 3
+    kept, after = energy.load("out/.replaced"), energy.load("out")
+    assert set(before["run_uid"]) - set(after["run_uid"]) == set(kept["run_uid"])
+    assert set(after["run_id"]) == {name, "other"}
+    said("study", file, "--out", "out")
+
+
+def test_each_run_keeps_the_study_without_what_is_private(said, study, quick):
+    text = """# by me@example.org
+Engine-Option = {threads = 2, api-key = "hunter2", draft = {model = "/home/me/d", tokens = 3}}
+[grid]
+model = ["/home/me/models/a", "org/b"]
+[study]
+replicates = 2
+[slurm]
+account = "my-lab"
+"""
+    said("study", study(text), "--out", "out")
+    (public,) = {Path("out", name, "study.toml").read_text() for name in folders()}
+    assert not any(word in public for word in ("/home", "hunter2", "my-lab", "example.org"))
+    assert '\\"tokens\\":3' in public and "threads = 2" in public
+    again = plan_runs(read_study(Path("out", min(folders()), "study.toml")))
+    assert {run.name for run in again} == folders()

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from energy.backend import Description, Pace, Target, Visit, Window, report_loading
 from energy.errors import EnergyError, NoSensor
-from energy.settings import Settings
+from energy.settings import Settings, private
 from energy.workloads import workload_of
 
 from ... import nvidia
@@ -47,6 +47,10 @@ class LaunchedEngine(ABC):
         columns = found.columns | {"engine": f"{self.settings.engine}/{self.settings.backend}"}
         return Description(columns, facts=found.facts)
 
+    def canonical_options(self) -> tuple[str, ...]:
+        """The user's KEY=VALUE options, in one spelling of the several that the engine takes."""
+        return self.settings.engine_option
+
     def explain(self, error: EnergyError) -> EnergyError:
         """A better error, if the server's log gives one."""
         return error
@@ -60,7 +64,10 @@ class LaunchedEngine(ABC):
                 "See whether an --engine-option asks for that."
             )
         facts = {"engine_version": self.build.version} | description.facts
-        return replace(description, facts=facts)
+        facts |= private.variables(self.program.tuned_by)
+        options = private.engine_options(self.canonical_options())
+        columns = description.columns | {"engine_options": " ".join(sorted(options)) or None}
+        return replace(description, columns=columns, facts=facts)
 
     def pace(self, batch: int) -> Pace:
         with self.explaining():

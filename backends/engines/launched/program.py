@@ -25,6 +25,7 @@ class Program:
     version_pattern: str  # its group is the version, in what `--version` prints
     variables: Mapping[str, str]  # the key goes here, since anyone can read a command line
     flags: tuple[str, ...] = ("--host", "{host}", "--port", "{port}")
+    tuned_by: str = "OMP_"  # a pattern for the start of the user's variables that a run records
     health_path: str = "/health"
     grace_s: float = 5.0  # its time to clean up, between SIGTERM and SIGKILL
     environment: Callable[[], dict[str, str]] = lambda: dict(os.environ)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from energy import machine
 from energy.backend import Description, Facts, Pace, Target, Visit, Window
 from energy.errors import EnergyError, TooLarge, first_line
-from energy.settings import Settings
+from energy.settings import Settings, private
 from energy.sweep.steady import seconds_of, steady_window, step_seconds
 from energy.workloads import workload_of
 
@@ -83,7 +83,9 @@ class MlxEngine:
         self._prompts = prompts_for(self._settings, self._footprint.vocabulary)
         facts["prompt_set"] = self._prompts.name
         flags = frozenset(flags_for(self._settings, self._prompts, columns))
-        return Description(columns, flags=flags, facts=facts | mac.versions())
+        state = mac.conditions()  # with `--meter none`, nothing else records the power mode
+        facts |= mac.versions() | state.facts | private.variables("MLX_")
+        return Description(columns, flags=flags | (state.flags - {"throttled"}), facts=facts)
 
     def work(self, batch: int) -> MlxWork:
         """This many different sequences, ready to run. Each is the same in every batch."""

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from energy import machine
 from energy.backend import Description, Facts, Pace, Visit, Window
 from energy.errors import EnergyError, TooLarge, first_line
-from energy.settings import Settings
+from energy.settings import Settings, private
 from energy.sweep.steady import seconds_of, steady_window, step_seconds
 from energy.workloads import workload_of
 
@@ -29,6 +29,8 @@ from .work import Text, Work
 
 # cuDNN plans each new length of a growing cache, for up to half a second.
 _WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# The environment variables that a run records. The fact `threads` stands for their number.
+_TUNED_BY = "PYTORCH_|TORCH_|OMP_(?!NUM_THREADS)|MKL_(?!NUM_THREADS)|ONEDNN_|DNNL_|CUBLAS|ATEN_"
 
 
 class TorchEngine:
@@ -79,6 +81,7 @@ class TorchEngine:
             "model_revision": model.revision(info),
             "compute_precision": device.PRECISIONS[dtype],
             "copy_gb_s": round(copy_gb_s, 2),
+            **private.variables(_TUNED_BY),
         }
         flags = {"plain_path"} if self._path_name == "plain" else set()
         if prompts:

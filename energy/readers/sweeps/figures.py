@@ -108,6 +108,8 @@ def _known_columns(sheet: Sheet) -> dict[int, KnownHeader]:
         figures = bool(cells) and all(map(is_datum, cells))
         if not found or (not found.exact and found.column in ("device", "engine") and figures):
             continue
+        if found.column == "power_limit_w" and not all(re.match(r"\s*\d", cell) for cell in cells):
+            continue  # `default` or `max` tells runs apart like any other column's text
         if found.exact or found.column not in _COUNTS or "" in map(unit_of, cells):
             claims.setdefault(found.column, {})[index] = found
     headings: dict[int, KnownHeader] = {}
@@ -143,7 +145,7 @@ def _values(
         if found.column in ("boundary", "workload", "device_class"):
             texts = list(map(_folded, texts))
         first = {_folded(text): text for text in reversed(texts)}  # typed again, and not alike
-        exact = found.column in ("run_id", "label", "source", "engine_options")
+        exact = found.column in ("run_id", "label", "source", "engine_options", "setup")
         return [(text if exact else first[_folded(text)]) or math.nan for text in texts]
 
     def refuse(cell: str, problem: str, remedy: str) -> EnergyError:

@@ -4,21 +4,24 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
 from energy.readers.cells import is_datum, words
 from energy.readers.sweeps.figures import UNKNOWN
 from energy.results.columns import KEY, Role, names_with
+from energy.results.recorded import facts_in, setup_cell
 
 # Each row also has its section's number and title, and whether that has a header of its own.
 SECTION, TITLE, OWN_HEADER = "section", "title", "own_header"
 
 _LENGTHS = {"prompt_tokens": "pp", "new_tokens": "tg"}
 # One run may have several workloads and boundaries, each with its meter.
-_SETUP = [name for name in names_with(Role.SETUP) if name not in (*KEY, "meter", *_LENGTHS)]
+_SETUP = [n for n in names_with(Role.SETUP, Role.RECORDED) if n not in (*KEY, "meter", *_LENGTHS)]
 _SHORT = _LENGTHS | {"n_devices": "x"}
 _SIZES = ["params_b", "active_params_b"]
+_UNITS = dict.fromkeys(_SIZES, "b") | {"power_limit_w": "w"}
 _ROUND = r"(trial|run|round|rep|repeat|repetition|replicate|iter|iteration|seed|attempt|pass)s?"
 _NOT_A_SETUP = re.compile(
     rf"\b({_ROUND}|date|day|time|timestamp|notes?|comments?|remarks?|status|flags|errors?|failed"
@@ -64,9 +67,28 @@ def _split_by_the_rest(table: pd.DataFrame, known: list[str]) -> None:
         differs = _LIMIT.search(" ".join(words(column))) or _differs(table, column)
         if differs and (column in known or _is_setup(table, column)):
             _split(table, column)
-    for column in (TITLE, SECTION):
-        if not _titles_are_rounds(table) and _differs(table, column):
+    columns = [str(name) for name in table if str(name).startswith(UNKNOWN)]
+    columns = [column for column in columns if not _is_measurement(column)]
+    for column in () if _titles_are_rounds(table) else (TITLE, SECTION):
+        if differs := _differs(table, column):
             _split(table, column)
+        columns += [column] if differs or column == TITLE else []
+    _record_setups(table, columns)
+
+
+def _record_setups(table: pd.DataFrame, columns: list[str]) -> None:
+    """These columns are dropped, so what tells the runs apart in them goes into `setup`."""
+    runs, facts = _cells(table, "run_id"), {}
+    for column in columns:
+        cells = _cells(table, column)
+        if len(set(cells)) > 1 and len(set(zip(runs, cells, strict=True))) == len(set(runs)):
+            facts["_".join(words(column)) or "column"] = cells
+    if facts:
+        stated = _cells(table, "setup") if "setup" in table else [None] * len(table)
+        table["setup"] = [
+            setup_cell({**facts_in(cell or ""), **dict(zip(facts, own, strict=True))})
+            for cell, *own in zip(stated, *facts.values(), strict=True)
+        ]
 
 
 def _ids_count_up(table: pd.DataFrame) -> bool:
@@ -93,7 +115,7 @@ def _for_one_sequence(lengths: "pd.Series[float]", batch: "pd.Series[float]") ->
     return each if whole and each.nunique() < lengths.nunique() else lengths
 
 
-def _cells(table: pd.DataFrame, column: str) -> list[object]:
+def _cells(table: pd.DataFrame, column: str) -> list[Any]:
     return [cell if cell == cell else None for cell in table[column].tolist()]  # NaN is not itself
 
 
@@ -112,10 +134,17 @@ def _differs(table: pd.DataFrame, column: str) -> bool:
     return len(found) > len({load for load, _ in found})
 
 
+def _is_measurement(column: str) -> bool:
+    """By its name. A counter of rounds and a remark count as one."""
+    name = " ".join(words(column))
+    counts_rounds = re.search(rf"\b{_ROUND}\b", name)
+    return bool(counts_rounds or (_NOT_A_SETUP.search(name) and not _LIMIT.search(name)))
+
+
 def _is_setup(table: pd.DataFrame, column: str) -> bool:
     """A setting stays the same while the batch changes. A measurement or a counter does not."""
     name, cells = " ".join(words(column)), _cells(table, column)
-    if re.search(rf"\b{_ROUND}\b", name) or (_NOT_A_SETUP.search(name) and not _LIMIT.search(name)):
+    if _is_measurement(column):
         return False
     loads = _loads(table, ("batch", "rate_per_s"))
     loads_of = Counter(cell for cell, _ in set(zip(cells, loads, strict=True)))
@@ -149,7 +178,7 @@ def _split(table: pd.DataFrame, column: str, everywhere: bool = False) -> None:
 
 def _suffix(column: str, value: object) -> str:
     if not isinstance(value, str):
-        unit = "b" if column in _SIZES else ""
+        unit = _UNITS.get(column, "")
         return "" if value is None else f"-{_SHORT.get(column, '')}{value:.10g}{unit}"
     text = f"{column} {value}" if column.startswith(UNKNOWN) and is_datum(value) else value
     return ("-" + re.sub(r"[^\w.+]+", "-", text).strip("-")[:80]).rstrip("-")

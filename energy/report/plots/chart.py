@@ -1,23 +1,21 @@
 """Lines with intervals in panels: what `energy plot` draws, and the plots of a report too."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import matplotlib as mpl
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.transforms import ScaledTranslation
 
 from energy.errors import UsageError
 from energy.findings.pooling import Estimate
 from energy.report.plots import scales
 from energy.report.plots.layout import GivenAxes, Layout, letters_along, letters_in, mark_corner
+from energy.report.plots.overlaps import Shifts, steps_apart
 from energy.report.plots.style import Plot, Style, line_style
 from energy.report.text.captions import Quantity
-from energy.results.rows import first_known, known
+from energy.results.rows import known
 from energy.words import plain
 
 
@@ -52,8 +50,8 @@ class Chart:
 
     def notes(self) -> list[str]:
         notes = list(self.about)
-        if self._bars_overlap:
-            notes.append("Points are set slightly apart so that their bars show.")
+        if any(map(_steps, self.panels)):
+            notes.append("Points that overlap are set slightly apart.")
         if not all(known(point.x) for point in self._points()):
             notes.append(f"A level across a panel has no stated {self.panels[0].x.name}.")
         return list(filter(None, notes))
@@ -87,9 +85,10 @@ class Chart:
     def draw(self, axes: Axes, panel: Panel, letters: int) -> None:
         drawn = [(index, points) for index, points in enumerate(panel.lines) if points]
         step_pt = min(0.55 * mpl.rcParams["lines.markersize"], 0.3 * letters / max(len(drawn), 1))
-        for place, (index, points) in enumerate(drawn):
-            shift_pt = (place - (len(drawn) - 1) / 2) * step_pt if self._bars_overlap else 0
-            draw_line(axes, points, self._style(index), shift_pt)
+        places = _steps(panel)
+        for index, points in drawn:
+            shifts_pt = {x: place * step_pt for (line, x), place in places.items() if line == index}
+            draw_line(axes, points, self._style(index), shifts_pt)
         left = [
             [mark for mark in point.marks if mark not in self._line_marks[index]]
             for index, points in drawn
@@ -118,25 +117,12 @@ class Chart:
     def _line_marks(self) -> list[list[str]]:
         return [_common_marks(self._points(index)) for index in range(len(self.panels[0].lines))]
 
-    @cached_property
-    def _bars_overlap(self) -> bool:
-        """Whether two lines come so close at one x that one would hide the other's bar."""
-        spans = defaultdict(list)
-        for place, panel in enumerate(self.panels):
-            for point in (point for line in panel.lines for point in line if known(point.x)):
-                value, low, high = point.y
-                spans[place, point.x].append((first_known(low, value), first_known(high, value)))
-        return any(
-            above[0] - below[1] < 0.1 * abs(below[1])
-            and (below[0], above[0]) != (below[1], above[1])
-            for found in spans.values()
-            for below, above in pairwise(sorted(found))
-        )
 
-
-def draw_line(axes: Axes, points: Sequence[Point], style: Style, shift_pt: float = 0) -> None:
-    # Shifted on the page and not in the data, so that it works alike on every scale.
-    shifted = axes.transData + ScaledTranslation(shift_pt / 72, 0, axes.figure.dpi_scale_trans)
+def draw_line(
+    axes: Axes, points: Sequence[Point], style: Style, shifts_pt: Mapping[float, float] = {}
+) -> None:
+    """`shifts_pt` moves the points at some x."""
+    shifted = axes.transData + Shifts(axes, shifts_pt)
     hollow = style | {"linestyle": "", "markerfacecolor": "white"}
     for predicted, look in ((False, style), (True, hollow)):
         if placed := [point for point in points if known(point.x) and point.predicted == predicted]:
@@ -144,12 +130,16 @@ def draw_line(axes: Axes, points: Sequence[Point], style: Style, shift_pt: float
             values, lows, highs = zip(*(point.y for point in placed), strict=True)
             sns.lineplot(x=xs, y=values, ax=axes, estimator=None, sort=False, zorder=3, **look)
             bars = axes.vlines(xs, lows, highs, style["color"], zorder=2.5)
-            if shift_pt:  # only now, so that the axes have seen where the data lie
+            if shifts_pt:  # only now, so that the axes have seen where the data lie
                 axes.lines[-1].set_transform(shifted)
                 bars.set_transform(shifted)
     for point in points:
         if not known(point.x):
             axes.axhline(point.y.value, clip_on=False, **style).set_linestyle("--")
+
+
+def _steps(panel: Panel) -> dict[tuple[int, float], float]:
+    return steps_apart([[(p.x, p.y) for p in line if known(p.x)] for line in panel.lines])
 
 
 def _common_marks(points: Iterable[Point]) -> list[str]:

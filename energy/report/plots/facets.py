@@ -16,7 +16,7 @@ from energy.errors import UsageError
 from energy.findings import caveats, cells
 from energy.findings.cells import Cell, Names
 from energy.findings.selection import Conditions, column_named, key_text
-from energy.findings.setups import SETUP, chosen_rows, differ, missing_keys, with_setups
+from energy.findings.setups import chosen_rows, differ, missing_keys, setup_keys, with_setups
 from energy.report.plots.chart import Chart, Panel, Point
 from energy.report.plots.layout import WIDTH_IN, letters_in, wrap_label
 from energy.report.plots.style import Plot, Style, styled
@@ -24,7 +24,8 @@ from energy.report.text import captions, subject
 from energy.report.text.pivot import level_of, levels
 from energy.results.columns import CONSTANT_IN_A_SWEEP, LOADS, NAMES
 from energy.results.rows import Row
-from energy.sources.load import Source, open_sources, with_recorded_setup
+from energy.sources.load import Source, open_sources
+from energy.sources.origins import with_origins
 from energy.words import capital, plain
 
 COLUMN_IN, PAGE_IN = 3.3, 6.9  # no wider than the column and the page of ACM and IEEE papers
@@ -134,7 +135,7 @@ def _facets_of(
     where: Conditions,
     boundary: str | None,
 ) -> Facets:
-    results = with_setups(with_recorded_setup(open_sources(sources)))
+    results = with_setups(with_origins(open_sources(sources)))
     by = {f: cells.columns_named(results, names, f"--{f}") for f, names in given.items()}
     y = cells.figure_named(results, y, "--y")
     x = x and column_named(results, x, "--x")
@@ -145,17 +146,19 @@ def _facets_of(
     # A run whose load is not stated is drawn as a level across the panel.
     runs = cells.rows_with(results, [y] if is_text or x in LOADS else [x, y], "--y")
     # Along a measured x, such as speed, a line runs through the loads.
-    of_setup = is_text or x in (*SETUP, *CONSTANT_IN_A_SWEEP) or x not in NAMES
+    of_setup = is_text or x in CONSTANT_IN_A_SWEEP or x not in NAMES
     along = [x] if of_setup or x in LOADS else list(LOADS)
-    per_line = [] if of_setup else [*SETUP, *(name for name in LOADS if name not in along)]
+    per_line = (
+        [] if of_setup else [*setup_keys(runs), *(name for name in LOADS if name not in along)]
+    )
 
     if given["hue"] is None:
         by["hue"] = missing_keys(runs, named, per_line)
-        by["hue"] += missing_keys(runs, [*named, *by["hue"], *along], cells.pooling_keys(y))
+        by["hue"] += missing_keys(runs, [*named, *by["hue"], *along], cells.pooling_keys(runs, y))
     lines = list(dict.fromkeys(name for names in by.values() for name in names))
     keys = list(dict.fromkeys([*lines, *along]))
     cells.require_alike(runs, lines, per_line, "--hue, --col or --row")
-    cells.require_alike(runs, keys, cells.pooling_keys(y), "--hue, --col or --row")
+    cells.require_alike(runs, keys, cells.pooling_keys(runs, y), "--hue, --col or --row")
     left_out = results["run_id"].nunique() - len({run["run_id"] for run in runs})
     found = Facets(cells.cells_of(runs, keys, y), x, y, by, is_text, left_out)
     for facet, most in MOST.items():

@@ -8,14 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from energy.errors import EnergyError
-from energy.findings.gap import gap_between, row_at
+from energy.findings.gap import gap_between, rows_at
 from energy.report.plots.layout import Layout, wrap_label
 from energy.report.plots.scales import log_ticks
 from energy.report.plots.style import COLOURS, GREY, Plot, styled
 from energy.report.text import subject
 from energy.report.text.comparison_grids import REMAINDER
-from energy.results.rows import Row, known, rows_of
-from energy.results.sweeps import load_name, one_sweep
+from energy.results.rows import Row, known
+from energy.results.sweeps import load_name
 from energy.words import bounded, energy, energy_unit, figure, item
 
 
@@ -27,8 +27,7 @@ def plot_gap(
     ax: Axes | None = None,
 ) -> Plot:
     """From a's energy per token to b's, one factor at a time. The arguments are `split_gap`'s."""
-    rows = (row_at(rows_of(one_sweep(run)), size) for run, size in zip((a, b), at, strict=True))
-    return draw_gap(*rows, ax=ax)
+    return draw_gap(*rows_at(a, b, at), ax=ax)
 
 
 @styled()

@@ -1,15 +1,18 @@
 """The charts of a report. Each takes any number of runs, and shows their main boundaries."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
 
 from energy.errors import EnergyError
 from energy.findings import caveats
 from energy.findings.limits import Targets, describe_targets, fast_enough, targets_of
-from energy.findings.pooling import pooled
+from energy.findings.pooling import pooled, replicates_of
 from energy.findings.setups import differ
 from energy.findings.steps import kernel_change_note
 from energy.report.plots.chart import Chart, Panel, Point
@@ -24,6 +27,9 @@ from energy.results.sweeps import load_name, sweeps_of, with_time_per_token
 from energy.words import capital, count, item
 
 Sweeps = list[list[Row]]
+_RING_PT = 7  # the radius of the ring round a chosen point
+
+_SPREADS = {True: "between replicates", False: "over rounds"}
 
 
 @styled()
@@ -128,7 +134,13 @@ def draw_latency(
             _draw_target(axes, targets[wait])
             fit_x(axes, wait, [targets[wait], *(row[wait] for row in every)], letters_along(axes))
             for row in filter(None, (fast_enough(rows, targets)[1] for rows in sweeps)):
-                axes.scatter(row[wait], y.scale * row[y.column], 190, "none", edgecolors="black")
+                axes.scatter(
+                    row[wait],
+                    y.scale * row[y.column],
+                    (2 * _RING_PT) ** 2,
+                    "none",
+                    edgecolors="black",
+                )
         if axes.get_xscale() == "linear":
             axes.set_xlim(0, 1.1 * axes.dataLim.x1)
         _label_points(
@@ -172,7 +184,9 @@ def _chart(title: str, sweeps: Sweeps, panels: list[Panel], *notes: str) -> Char
     else:
         about = subject.caption(sweeps[0])
     points = (point for line in panels[0].lines for point in line if not point.predicted)
-    bars = ["Bars: 95% intervals over rounds."] if any(known(p.y.high) for p in points) else []
+    pooled_runs = {len(replicates_of(row)) > 1 for rows in sweeps for row in rows}
+    spread = ", or for one run ".join(_SPREADS[many] for many in sorted(pooled_runs, reverse=True))
+    bars = [f"Bars: 95% intervals {spread}."] if any(known(p.y.high) for p in points) else []
     names = list(map(subject.run_name, runs)) if runs[1:] else []
     return Chart(title, [*about, " ".join(filter(None, [*bars, *notes]))], panels, names)
 
@@ -198,11 +212,25 @@ def _draw_target(axes: Axes, most: float) -> None:
 
 
 def _label_points(axes: Axes, points: list[tuple[float, float, float]]) -> None:
-    """Label the points, except those so close to a labelled one that both would be unreadable."""
+    """Each label goes to a corner of its point where it is clear of other labels and rings, and
+    nearest to that point. A point that has none is left without.
+    """
     axes.get_xlim(), axes.get_ylim()  # settles the limits, which the transform depends on
-    taken: list[tuple[float, float]] = []
-    for x, y, load in [points[-1], *points[:-1]] if points else []:
-        u, v = axes.transLimits.transform(axes.transScale.transform((x, y)))
-        if all(abs(u - a) > 0.07 or abs(v - b) > 0.05 for a, b in taken):
-            axes.annotate(count(load), (x, y), (7, 6), textcoords="offset points", size=8.5)
-            taken.append((u, v))
+    per_pt = axes.figure.dpi / 72
+    spots = [axes.transData.transform(point[:2]) / per_pt for point in points]
+    labels: list[Bbox] = []
+    for index in sorted(range(len(points)), key=lambda index: index + 1 < len(points)):
+        (x, y, load), own, others = points[index], spots[index], spots[:index] + spots[index + 1 :]
+        rings = [Bbox([spot - _RING_PT, spot + _RING_PT]) for spot in others]
+        for corner in np.array([(1, 1), (-1, -1), (-1, 1), (1, -1)]):
+            near = own + 6 * corner
+            box = Bbox([near, near + corner * (6 * len(count(load)), 8)])
+            middle = box.get_points().mean(axis=0)
+            nearest = all(math.dist(middle, spot) > 1.1 * math.dist(middle, own) for spot in others)
+            if nearest and not any(map(box.overlaps, rings + labels)):
+                across, up = 6 * corner
+                label = axes.annotate(count(load), (x, y), (across, up), "data", "offset points")
+                label.set(size=8.5, ha="left" if across > 0 else "right")
+                label.set(va="bottom" if up > 0 else "top")
+                labels.append(box)
+                break

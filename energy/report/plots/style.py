@@ -79,8 +79,10 @@ class Plot(Figure):
         return image.getvalue()
 
 
-def save_plot(plot: Figure, path: str | PathLike[str], dpi: int | None = None) -> None:
-    """Write a png, svg or pdf file, as the name's ending says."""
+def save_plot(
+    plot: Figure, path: str | PathLike[str], dpi: int | None = None, keywords: str = ""
+) -> None:
+    """Write a png, svg or pdf file, as the name's ending says. `keywords` go in its metadata."""
     ending = Path(path).suffix[1:].lower()
     pixels = plot.get_figwidth() * plot.get_figheight() * (dpi or 0) ** 2
     if ending == "png" and pixels > MOST_PIXELS:
@@ -88,7 +90,8 @@ def save_plot(plot: Figure, path: str | PathLike[str], dpi: int | None = None) -
             f"That png would have over {MOST_PIXELS // 10**6} million pixels.",
             "Lower --dpi or --size, or write a pdf.",
         )
+    metadata: dict[str, Any] = {"metadata": {"Keywords": keywords}} if keywords else {}
     try:
-        plot.savefig(path, format=ending, dpi=dpi)
+        plot.savefig(path, format=ending, dpi=dpi, **metadata)
     except OSError as error:
         raise EnergyError(f"Cannot write {path}: {error.strerror}.", "Check the folder.") from error

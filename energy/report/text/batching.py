@@ -1,11 +1,13 @@
 """What a comparison says of whole sweeps: what batching gave each, and where they cross."""
 
+from energy.findings.comparison import SavingDifference
 from energy.findings.crossover import Crossover, leads, speed_per_device
 from energy.findings.limits import best_row
+from energy.findings.pooling import one_run_each, replicates_of
 from energy.findings.steps import kernel_change_note, saved
 from energy.report.text.grids import Lines
 from energy.results.rows import Row, flags_of, known, measured
-from energy.words import capital, change, count, figure, listed
+from energy.words import capital, change, count, figure, listed, percent
 from energy.workloads import workload_of
 
 _USUAL_LARGEST = 8  # of published laptop sweeps
@@ -75,4 +77,16 @@ def crossover_text(
     bare = [rows[0]["run_id"] for rows in (one, other) if not measured(rows, "j_per_token_hi")]
     if bare and found:
         texts.append(f"Without intervals for {listed(bare)}, that may be chance.")
+    elif resolved and one_run_each(replicates_of(one[0]), replicates_of(other[0])):
+        texts.append("That rests on one run each.")
     return " ".join(texts)
+
+
+def saving_text(found: SavingDifference) -> str:
+    text = (
+        f"From batch {count(found.from_batch)} to {count(found.batch)}, {found.a} saves "
+        f"{percent(found.saving_a_pct)} and {found.b} {percent(found.saving_b_pct)}: a difference "
+        f"of {figure(found.difference)} points"
+    )
+    span = f"{figure(found.difference_lo)} to {figure(found.difference_hi)}"
+    return f"{text} ({span}{'' if found.resolved else '; not resolved'})."

@@ -2,21 +2,23 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import pandas as pd
 
-from energy.findings.caveats import boundaries_differ, differences, doubts
+from energy.findings.caveats import ONE_RUN_EACH, boundaries_differ, differences, doubts
 from energy.findings.comparison import Comparison
 from energy.findings.cost import Tariff
 from energy.findings.gap import Gap, gap_between
 from energy.findings.limits import describe_targets
+from energy.findings.pooling import one_run_each, replicates_of
 from energy.report.text import comparison_grids, subject
-from energy.report.text.batching import batching_lines, crossover_text
+from energy.report.text.batching import batching_lines, crossover_text, saving_text
 from energy.report.text.grids import Grid, Lines, Summary, cost_grid, request_grid
 from energy.results.columns import LOADS
 from energy.results.rows import Row, flags_of, known, measured
 from energy.results.sweeps import load_name
-from energy.words import bounded, capital, figure, item, listed
+from energy.words import bounded, capital, count, figure, item, listed
 
 MOST_IN_FULL = 3  # with more runs, the finding gives only the range of the ratios
 
@@ -41,6 +43,10 @@ def summarise_comparison(comparison: Comparison, tariff: Tariff | None = None) -
         (f"Crossover, A and {letters[name]}", crossover_text(first, sweeps[name], found, letters))
         for name, found in comparison.crossings.items()
     ]
+    for name, found in comparison.savings.items():
+        if tested := [one for one in found if known(one.difference_hi)]:
+            largest = replace(tested[-1], a="A", b=letters[name])
+            details.append((f"Saving, A and {letters[name]}", saving_text(largest)))
     details += _caveats(chosen)
     names = [f"{row['label'] or row['run_id']} ({letters[row['run_id']]})" for row in shown]
     title = " against ".join(names) if len(names) < 4 else f"{len(names)} runs side by side"
@@ -62,7 +68,9 @@ def _heading(rows: list[Row], letters: list[str]) -> Lines:
 
 
 def _remarks(row: Row) -> list[str]:
-    sentences = subject.describe([row], ["label", *LOADS])
+    runs = len(replicates_of(row))
+    sentences = [f"Means of {count(runs)} runs."] if runs > 1 else []
+    sentences += subject.describe([row], ["label", *LOADS])
     sentences += [subject.boundary_note(row)] if known(row["j_per_token"]) else []
     sentences += [f"{capital(mark)}." for mark in subject.marks([row])]
     return sentences + ([f"Source: {row['source']}"] if subject.source_of(row) else [])
@@ -103,9 +111,12 @@ def _findings(comparison: Comparison, chosen: list[Row]) -> str:
         texts += [_finding(gap, a, b) for gap, b in zip(gaps, others, strict=True)]
     else:
         texts.append(f"{_each(*chosen)} costs from {_ratio(priced[0])} to {_ratio(priced[-1])}.")
-        if level := [gap.b for gap in gaps if gap.ratio_lo <= 1 <= gap.ratio_hi]:
+        if level := [gap.b for gap in gaps if gap.resolved is False]:
             texts.append(f"Its difference from {listed(level)} is not resolved.")
         texts.append("`energy table` and `energy plot` suit many runs better.")
+    alone = (b["run_id"] for b in others if one_run_each(replicates_of(a), replicates_of(b)))
+    if set(alone) & {gap.b for gap in priced if known(gap.ratio_lo)}:
+        texts.append(ONE_RUN_EACH)
     return " ".join(filter(None, texts))
 
 
@@ -118,7 +129,7 @@ def _ratio(gap: Gap) -> str:
     text = f"{figure(gap.ratio)}× one on {gap.b}"
     if not known(gap.ratio_lo):
         return text
-    doubt = "; not resolved" if gap.ratio_lo <= 1 <= gap.ratio_hi else ""
+    doubt = "" if gap.resolved else "; not resolved"
     return f"{text} ({figure(gap.ratio_lo)} to {figure(gap.ratio_hi)}{doubt})"
 
 

@@ -30,7 +30,7 @@ def side_by_side(rows: list[Row], targets: Targets) -> Grid:
         f"{capital(counted)}s/s": lambda row: figure(row["tokens_per_s"]),
         "Per device": lambda row: figure(_per_device(row)) if several_devices else "",
         "Watts": lambda row: figure(row["power_w"]),
-        f"{unit}/{counted}": lambda row: with_interval(row, scale),
+        f"{unit}/{counted}": with_interval(rows, scale),
     }
     waits: dict[str, tuple[str, Callable[[Row], str]]] = {
         "ms_per_token": ("ms/token", lambda row: figure(row["ms_per_token"])),

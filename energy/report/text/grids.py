@@ -1,6 +1,6 @@
 """A sweep's tables for people, as text."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -9,6 +9,7 @@ import pandas as pd
 
 from energy.findings.cost import Tariff, describe_tariff, with_costs
 from energy.findings.limits import has_few_requests
+from energy.findings.pooling import Estimate, pooled
 from energy.flags import FLAGS, in_order
 from energy.results.rows import Row, flags_of, known, measured, rows_of, unresolved
 from energy.words import capital, count, energy_unit, figure, item, percent
@@ -72,7 +73,7 @@ def main_grid(rows: list[Row]) -> Grid:
     columns = {
         f"{capital(unit_of_work)}s/s": lambda row: figure(row["tokens_per_s"]),
         "Watts": lambda row: figure(row["power_w"]),
-        f"{unit}/{unit_of_work}": lambda row: with_interval(row, scale),
+        f"{unit}/{unit_of_work}": with_interval(rows, scale),
         "Saving": lambda row: _saving(row, "saving_pct"),
     }
     notes = []
@@ -90,7 +91,7 @@ def main_grid(rows: list[Row]) -> Grid:
         columns["ms/token"] = lambda row: figure(row["ms_per_token"])
     columns[NOTES] = lambda row: _names(flags_of(row) - common)
     if any(known(row["j_per_token_hi"]) for row in priced):
-        notes.append("± is a 95% interval over rounds.")
+        notes.append(rounds_note(priced))
     if "predicted" in flags_of(*rows):
         notes.append("A prediction has its range in brackets.")
     if any(unresolved(row, name) for row in sized for name in ("saving_pct", "total_saving_pct")):
@@ -136,7 +137,7 @@ def steps_grid(rows: list[Row], steps: list[Row]) -> Grid:
         "Speed": lambda row: percent(row["speed_gained_pct"], signed=True),
         "Power": lambda row: percent(row["power_added_pct"], signed=True),
         "Saving": lambda row: _saving(row, "saving_pct"),
-        f"Marginal {unit}": lambda row: with_interval(row, scale, "marginal_j"),
+        f"Marginal {unit}": with_interval(sized[1:], scale, "marginal_j"),
     }
     return by_load(
         [step | row for row, step in zip(sized[1:], steps, strict=True)],
@@ -160,7 +161,7 @@ def request_grid(sweep: pd.DataFrame, tariff: Tariff | None, by_run: bool = Fals
     rows = measured(priced, "j_per_request")
     scale, unit = energy_unit(row["j_per_request"] for row in rows)
     columns: dict[str, Callable[[Row], str]] = {
-        f"{unit}/request": lambda row: with_interval(row, scale, "j_per_request")
+        f"{unit}/request": with_interval(rows, scale, "j_per_request")
     }
     names = {"Wh": "wh", "Cost": "cost", "g CO2": "gco2"}
     columns |= {header: partial(_amount, f"{n}_per_k_requests") for header, n in names.items()}
@@ -181,21 +182,42 @@ def _lower_bound_note(rows: list[Row]) -> str:
     return note if any(row["cost_is_lower_bound"] for row in rows) else ""
 
 
-def with_interval(row: Row, scale: float, name: str = "j_per_token") -> str:
-    value, low, high = (scale * row[name + end] for end in ("", "_lo", "_hi"))
-    interval = interval_text(value, low, high, as_range="predicted" in flags_of(row))
-    return f"{figure(value)} {interval}".rstrip()
+def with_interval(rows: list[Row], scale: float, name: str = "j_per_token") -> Callable[[Row], str]:
+    """Shows a row of these with its interval. A prediction has a range instead."""
+
+    def scaled(row: Row) -> Estimate:
+        return Estimate(*(scale * end for end in pooled([row], name)))
+
+    ranges = needs_ranges(map(scaled, measured(rows)))
+
+    def show(row: Row) -> str:
+        interval = interval_text(*scaled(row), as_range=ranges or "predicted" in flags_of(row))
+        return f"{figure(scaled(row).value)} {interval}".rstrip()
+
+    return show
+
+
+def rounds_note(rows: list[Row]) -> str:
+    ranges = needs_ranges(pooled([row], "j_per_token") for row in rows)
+    return f"{'Brackets hold' if ranges else '± is'} a 95% interval over rounds."
+
+
+def needs_ranges(estimates: Iterable[Estimate]) -> bool:
+    """A table has one notation: `±`, unless the ends of some interval are not equally far."""
+    return any(
+        abs(high + low - 2 * value) > 0.05 * (high - low) + 1e-12 * abs(value)
+        for value, low, high in estimates
+    )
 
 
 def interval_text(value: float, low: float, high: float, as_range: bool = False) -> str:
-    """`± 5`, or both ends where they are not equally far."""
     if not known(value + low + high):
         return ""
-    if as_range or abs(high + low - 2 * value) > 0.05 * (high - low) + 1e-12 * abs(value):
-        return f"({figure(low)}–{figure(high)})"
+    if as_range:
+        return f"({figure(low)}{' to ' if low < 0 else '–'}{figure(high)})"
     half = (high - low) / 2
     decimals = len(figure(max(abs(value), half)).partition(".")[2])
-    if half < 1e-9 * abs(value):
+    if half <= 1e-9 * abs(value):
         return "± 0"
     return f"± {half:,.{decimals}f}" if half >= 10**-decimals else f"± {half:.1g}"
 

@@ -5,13 +5,14 @@ from itertools import product
 from string import ascii_lowercase
 from typing import Any
 
-from energy.findings.caveats import UNLIKE_BOUNDARIES, flag_note
+from energy.findings.caveats import ONE_RUN_EACH, UNLIKE_BOUNDARIES, flag_note
 from energy.findings.cells import Cell, ranked
+from energy.findings.pooling import SAVINGS, Estimate, one_run_each
 from energy.findings.selection import key_text
 from energy.findings.setups import Key, differ
 from energy.flags import in_order
 from energy.report.text import captions, subject
-from energy.report.text.grids import interval_text
+from energy.report.text.grids import interval_text, needs_ranges
 from energy.results.rows import flags_of, known
 from energy.words import capital, figure, listed
 
@@ -63,18 +64,24 @@ def pivot(found: Tabulated) -> Pivot:
         Entry(_header(found.columns, key) or str(shown), marks=marks.get((None, key), ""))
         for key in columns
     ]
+    ranges = needs_ranges(_figure_of(found, cell, shown) for cell in cells)
     entries = [
-        [_entry(found, places.get(at), shown, marks.get(at, "")) for at in product([line], columns)]
+        [
+            _entry(found, places.get(at), shown, ranges, marks.get(at, ""))
+            for at in product([line], columns)
+        ]
         for line in lines
     ]
     caption = str(shown)
     if found.baseline:
         base = listed([subject.level_text(*pair) for pair in found.baseline.items()])
-        caption += f" at {base}, and elsewhere the ratio to it"
+        held = "difference from it, in points" if found.value in SAVINGS else "ratio to it"
+        caption += f" at {base}, and elsewhere the {held}"
     about = subject.describe(runs, keys)
     if captions.is_metered(found.value) and not differ(runs, "boundary"):
         about.append(subject.boundary_note(runs[0]))
-    general = [captions.intervals_note(cells, "± and brackets are"), *_ratio_notes(found)]
+    notation = "brackets hold" if ranges else "± gives"
+    general = [captions.intervals_note(cells, notation), *_baseline_notes(found)]
     general += captions.remarks(cells, keys, found.value, found.left_out)
     return Pivot(
         " ".join([f"{caption}.", *about]),
@@ -113,27 +120,42 @@ def _header(names: list[str], key: Key) -> str:
     return key_text(*key) if len(names) == 1 else ", ".join(map(subject.level_text, names, key))
 
 
-def _entry(found: Tabulated, cell: Cell | None, shown: captions.Quantity, marks: str) -> Entry:
+def _figure_of(found: Tabulated, cell: Cell, shown: captions.Quantity) -> Estimate:
+    if not found.baseline or cell.is_baseline:
+        return shown.scaled(cell.estimate)
+    return cell.difference or cell.ratio
+
+
+def _entry(
+    found: Tabulated, cell: Cell | None, shown: captions.Quantity, ranges: bool, marks: str
+) -> Entry:
     if cell is None:
         return Entry()
+    estimate = _figure_of(found, cell, shown)
+    text, interval = figure(estimate.value), interval_text(*estimate, as_range=ranges)
     if not found.baseline or cell.is_baseline:
-        value, low, high = shown.scaled(cell.estimate)
-        return Entry(figure(value), interval_text(value, low, high), marks)
-    if not known(cell.ratio.value):
+        return Entry(text, interval, marks)
+    if not known(estimate.value):
         return Entry("n/a")
-    doubt = "?" if cell.resolved is False else ""
-    return Entry(f"{figure(cell.ratio.value)}×", interval_text(*cell.ratio) + doubt, marks)
+    text = f"{'+' * (estimate.value > 0)}{text}" if cell.difference else f"{text}×"
+    return Entry(text, interval + ("?" if cell.resolved is False else ""), marks)
 
 
-def _ratio_notes(found: Tabulated) -> list[str]:
+def _baseline_notes(found: Tabulated) -> list[str]:
     held = [cell for cell in found.cells if found.baseline and not cell.is_baseline]
+    kind, level = ("difference", 0) if found.value in SAVINGS else ("ratio", 1)
+    figures = [(cell, cell.difference or cell.ratio) for cell in held]
+    doubted = [(cell, estimate) for cell, estimate in figures if cell.resolved is False]
+    spans = any(low <= level <= high for _, (_, low, high) in doubted)
+    why = f": the {kind}'s interval spans {level}" if spans else ""
     notes = {
-        "? is not resolved: the ratio's interval spans 1.": any(c.resolved is False for c in held),
-        "A ratio without an interval cannot be told from chance.": any(
-            known(cell.ratio.value) and cell.resolved is None for cell in held
+        f"? is not resolved{why}.": bool(doubted),
+        ONE_RUN_EACH: any(one_run_each(cell.runs, cell.baseline) for cell, _ in doubted),
+        f"A {kind} without an interval cannot be told from chance.": any(
+            known(estimate.value) and cell.resolved is None for cell, estimate in figures
         ),
         "n/a has no baseline of like work and positive value in its place.": any(
-            not known(cell.ratio.value) for cell in held
+            not known(estimate.value) for _, estimate in figures
         ),
     }
     return [text for text, applies in notes.items() if applies]

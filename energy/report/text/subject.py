@@ -7,12 +7,11 @@ from energy.findings.selection import key_text, some_of
 from energy.findings.setups import CHOSEN, differ
 from energy.flags import marks_of
 from energy.power.sensor import BOUNDARIES
-from energy.results.columns import LOADS, column_of
+from energy.results.columns import LOADS, TOOL, column_of
 from energy.results.rows import Row, flags_of, measured, row_of, stated
 from energy.words import capital, count, item, listed
 from energy.workloads import workload_of
 
-TOOL = "energy-per-token"
 MOST_NAMED = 12
 # Any other column of the set-up is named by its own label.
 _WORDED = {"label", "model", "device", "n_devices", "precision", "engine", "engine_options"}
@@ -156,7 +155,7 @@ def level_text(name: str, value: object) -> str:
         return value
     if value is None:
         return f"{column_label(name)} not stated"
-    label = "{} W limit" if name == "power_limit_w" else column_of(name).value_label
+    label = column_of(name).value_label
     return label.format(key_text(value)) or f"{column_label(name)} {key_text(value)}"
 
 

@@ -89,6 +89,7 @@ PROGRAM = Program(
     how_to_install=INSTALL,
     version_pattern=r"^version: (.+)",
     variables={"LLAMA_API_KEY": "{key}"},
+    tuned_by="GGML_|OMP_",
     grace_s=0,
     environment=environment,
     stage=stage,

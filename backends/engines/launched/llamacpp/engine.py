@@ -89,12 +89,18 @@ class LlamaEngine(LaunchedEngine):
             **placement.facts,
             **(mac.versions() if self.settings.backend == "apple" else {}),
             "model_revision": model.digest,
-            "slots": self._slots,
             "slot_tokens": self._size.tokens,
         }
+        if self._segment_s is None:
+            facts["slots"] = self._slots
+        else:  # the number of spares follows from the speed that this start has measured
+            facts["observed_slots"] = self._slots
         partial = placement.partial or (gpus and self._command.moves_weights())
         flags = frozenset({"partial_offload"} if partial else ())
         return Description(columns, flags=flags, facts=facts)
+
+    def canonical_options(self) -> tuple[str, ...]:
+        return self._command.options()
 
     def pace(self, batch: int) -> Pace:
         with self._holding(batch):

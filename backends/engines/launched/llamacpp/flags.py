@@ -46,6 +46,13 @@ class ServerFlag:
     def long_name(self) -> str:
         return next((n for n in self.names if n.startswith("--")), self.names[0]).lstrip("-")
 
+    def option(self, words: list[str]) -> str:
+        """As KEY=VALUE, by its fullest name, and for a switch by the one that turns it on."""
+        affirming = [name for name in self.names if not self.negates(name)]
+        name = max(affirming or self.names, key=len)
+        on = self.negates(words[0]) == self.negates(name)
+        return f"{name.lstrip('-')}={words[1] if self.takes_value else str(on).lower()}"
+
     def negates(self, name: str) -> bool:
         """In `-kvo, --kv-offload, -nkvo, --no-kv-offload`, the last two do."""
         longs = [n for n in self.names[self.names.index(name) :] if n.startswith("--")]
@@ -71,6 +78,9 @@ class CommandLine:
     def chosen(self, *long_names: str) -> str | None:
         """The last word of the first of these flags that the user has given."""
         return next((self._chosen[name][-1] for name in long_names if name in self._chosen), None)
+
+    def options(self) -> tuple[str, ...]:
+        return tuple(self._flags[words[0]].option(words) for words in self._chosen.values())
 
     def moves_weights(self) -> bool:
         """Do the options keep some weights of a GPU's layers on the CPU?"""

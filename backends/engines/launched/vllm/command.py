@@ -31,6 +31,7 @@ PROGRAM = Program(
     how_to_install="Install it in an environment of its own: https://docs.vllm.ai.",
     version_pattern=r"^(\d+\.\d+\S*)$",
     variables={"VLLM_API_KEY": "{key}"},
+    tuned_by="VLLM_|NCCL_|PYTORCH_|TORCH_|OMP_",
     stage=stage,
 )
 _ALIASES = {

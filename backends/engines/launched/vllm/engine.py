@@ -6,7 +6,7 @@ from dataclasses import replace
 from energy import machine
 from energy.backend import Description, Target, report_loading
 from energy.errors import EnergyError, UsageError
-from energy.settings import Settings
+from energy.settings import Settings, private
 from energy.specs.shapes import random_config
 
 from ....nvidia import by_uuid, choose_boards, name_of, nvml
@@ -68,6 +68,7 @@ class VllmEngine(LaunchedEngine):
         facts = found.facts | {
             "engine_version": report.version,
             "model_revision": folder.name if folder else None,
+            "compute_precision": report.compute_precision,
             "gpus_used": None if on_cpu else report.workers,
             "block_size": report.block_size,
             "graph_sizes": ",".join(map(str, report.graph_sizes)),
@@ -81,6 +82,9 @@ class VllmEngine(LaunchedEngine):
             ),
         }
         return Description(columns, flags=frozenset(filter(raised.get, raised)), facts=facts)
+
+    def canonical_options(self) -> tuple[str, ...]:
+        return tuple(f"{key}={private.tidy_json(text)}" for key, text in self._options.items())
 
     def explain(self, error: EnergyError) -> EnergyError:
         # Below 0, a signal ended it. The web server answers 500 once its engine has died.

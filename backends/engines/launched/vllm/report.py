@@ -54,9 +54,13 @@ class Report(BaseModel):
         return math.ceil((prompt_tokens - 1) / unit) * unit + 1
 
     @property
+    def compute_precision(self) -> str:
+        return _PRECISIONS.get(self.dtype, self.dtype)
+
+    @property
     def precision(self) -> str:
         if not self.quantization:
-            return _PRECISIONS.get(self.dtype, self.dtype)
+            return self.compute_precision
         config = self.quantization_config
         schemes = [group.get("weights") or {} for group in config.get("config_groups", {}).values()]
         formats = {

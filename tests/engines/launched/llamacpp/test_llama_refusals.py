@@ -63,7 +63,7 @@ def test_no_name_of_a_flag_overrides_the_protocol(llama_server, key):
         ({"engine_option": ["swa-full=2"]}, "is a switch"),
         ({"engine_option": ["ctk=zz"]}, "refuses the value of ctk"),
         ({"batch": "1,257"}, "at most 256 sequences"),
-        ({"new_tokens": 2041}, "come to 2,047, but on llama.cpp tiny takes at most 2,046"),
+        ({"new_tokens": 2041}, "come to 2,047, but on llama.cpp Tiny takes at most 2,046"),
         ({"quantize": 4}, "--quantize does not apply"),
         ({"model": "absent.gguf"}, "absent.gguf does not exist"),
     ],

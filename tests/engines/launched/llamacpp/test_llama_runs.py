@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 
-import energy
+import energy.analysis
 from energy.flags import split_flags
 from energy_backends.engines.launched.llamacpp.engine import LlamaEngine
 from fakes import gpu_llama
@@ -53,7 +53,7 @@ def test_a_run_outlives_its_server_and_resumes_only_with_the_same_file(
     results = energy.load("run")
     assert list(results["batch"]) == [1, 2]
     named = results.iloc[0][["model", "precision", "engine", "engine_options"]]
-    assert list(named) == ["my model", "F32", "llama.cpp/cpu", "threads=1"]
+    assert list(named) == ["Tiny", "F32", "llama.cpp/cpu", "threads=1"]
     stored = Path("run/run.json").read_text()
     assert str(Path.cwd()) not in stored and llama_server not in stored
 
@@ -140,3 +140,22 @@ def test_doctor_names_the_build(cli, llama_server):
     engines = json.loads(cli("doctor", "--format", "json").stdout)["engines"]
     found = next(engine for engine in engines if engine["name"] == "llama.cpp")
     assert found["works"] and found["detail"].startswith("llama-server ")
+
+
+def test_spellings_of_an_option_are_pooled_but_not_variables_or_programs(
+    llama_server, tiny_gguf, monkeypatch
+):
+    def run(name, option, **more):
+        short = {"batch": 1, "window": 0.01, "repeats": 1, "meter": "none", "new_tokens": 4}
+        options = ["threads=1", option]
+        energy.run(model=tiny_gguf, engine_option=options, out=f"runs/{name}", **short, **more)
+
+    run("short", "fa=off")
+    run("long", "flash-attn=off")
+    Path("other-server").symlink_to(llama_server)
+    run("program", "fa=off", engine_path="./other-server")
+    monkeypatch.setenv("GGML_NO_PINNED", "1")
+    run("variable", "fa=off")
+    cells = energy.analysis.table("runs", value="tokens_per_s")
+    assert sorted(cells["runs"]) == [1, 1, 2]
+    assert {"GGML_NO_PINNED", "engine_path"} <= set(cells)

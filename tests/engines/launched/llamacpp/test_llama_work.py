@@ -87,7 +87,7 @@ def test_a_model_that_cannot_be_rewound_decodes_the_same_contexts_with_no_prefil
     llama = engine(model=model, new_tokens=new_tokens, window=0.02, batch=sorted({*batches}))
     description = llama.load()
     assert description.columns["kv_bytes_per_token"] == kv_bytes
-    assert description.facts["slots"] >= 2 * max(batches)
+    assert description.facts["observed_slots"] >= 2 * max(batches)
     post, asked = llama.server.post, []
     llama.server.post = lambda path, body: asked.append(body) or post(path, body)
 
@@ -114,7 +114,7 @@ def test_a_lead_in_past_the_end_of_its_slots_begins_again(engine):
 
 def test_a_sensor_that_needs_longer_windows_gets_more_spare_slots(engine):
     llama = engine(model=write_tiny("tiny.gguf", "mamba"), batch=1, window=1e-6)
-    assert llama.load().facts["slots"] == 2
+    assert llama.load().facts["observed_slots"] == 2
     window = llama.window(Visit(1, None, 30.0, 0.0, perf_counter, lambda _: True))
     assert window.tokens == 255 * NEW
 

@@ -1,0 +1,42 @@
+"""What may be published of a study file: its keys and values, cut as a run folder cuts them."""
+
+from pathlib import Path
+from typing import Any
+
+from energy.settings.options import OPTIONS, as_text, parse_option
+from energy.study.file import ENGINE_OPTION
+from energy.study.toml_entry import TomlEntry, read_toml
+
+_HEADING = "# The study of this run, without its comments, paths, hosts, keys and [slurm].\n\n"
+
+
+def public_study(path: Path) -> str:
+    """For a file that `read_study` has accepted."""
+    import tomli_w  # only a study needs it
+
+    return _HEADING + tomli_w.dumps(_table(read_toml(path)))
+
+
+def _table(entry: TomlEntry) -> Any:
+    if isinstance(entry.value, list):
+        return [_table(item) for item in entry.items()]
+    if not isinstance(entry.value, dict):
+        return entry.value
+    return {
+        name: _value(name, one.value) if name in OPTIONS else _table(one)
+        for name, one in entry.table().items()
+        if name != "slurm"
+    }
+
+
+def _value(name: str, value: Any, engine_key: str | None = None) -> Any:
+    if not (stored_as := OPTIONS[name].stored_as) or isinstance(value, bool):
+        return value
+    if isinstance(value, list):
+        return [_value(name, item, engine_key) for item in value]
+    if name == ENGINE_OPTION and isinstance(value, dict) and engine_key is None:
+        return {key: _value(name, item, key) for key, item in value.items()}
+    whole = parse_option(name, value if engine_key is None else {engine_key: value})
+    if not whole or (public := stored_as(whole)) == whole:
+        return value
+    return as_text(public) if engine_key is None else as_text(public).split("=", 1)[1]
