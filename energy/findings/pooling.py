@@ -87,7 +87,7 @@ def resolved(
     runs: Sequence[Row], baseline: Sequence[Row], found: Estimate, level: float = 1
 ) -> bool | None:
     """Does the interval leave out `level`, with evidence of how runs vary? None without one."""
-    if not known(found.high):
+    if not known(found.high) or found.low == found.high == level == 0:  # a saving's first size
         return None
     return not (found.low <= level <= found.high or one_run_each(runs, baseline))
 

@@ -188,33 +188,37 @@ def with_interval(rows: list[Row], scale: float, name: str = "j_per_token") -> C
     def scaled(row: Row) -> Estimate:
         return Estimate(*(scale * end for end in pooled([row], name)))
 
-    ranges = needs_ranges(map(scaled, measured(rows)))
+    mark = range_mark(map(scaled, measured(rows)))
 
     def show(row: Row) -> str:
-        interval = interval_text(*scaled(row), as_range=ranges or "predicted" in flags_of(row))
+        interval = interval_text(*scaled(row), mark or "–" * ("predicted" in flags_of(row)))
         return f"{figure(scaled(row).value)} {interval}".rstrip()
 
     return show
 
 
 def rounds_note(rows: list[Row]) -> str:
-    ranges = needs_ranges(pooled([row], "j_per_token") for row in rows)
+    ranges = range_mark(pooled([row], "j_per_token") for row in rows)
     return f"{'Brackets hold' if ranges else '± is'} a 95% interval over rounds."
 
 
-def needs_ranges(estimates: Iterable[Estimate]) -> bool:
-    """A table has one notation: `±`, unless the ends of some interval are not equally far."""
-    return any(
-        abs(high + low - 2 * value) > 0.05 * (high - low) + 1e-12 * abs(value)
-        for value, low, high in estimates
-    )
-
-
-def interval_text(value: float, low: float, high: float, as_range: bool = False) -> str:
-    if not known(value + low + high):
+def range_mark(estimates: Iterable[Estimate]) -> str:
+    """A table has one notation: `±`, unless the ends of some interval are not equally far.
+    Then this is what stands between the ends of each range.
+    """
+    every = list(estimates)
+    if not any(
+        abs(hi + lo - 2 * mid) > 0.05 * (hi - lo) + 1e-12 * abs(mid) for mid, lo, hi in every
+    ):
         return ""
-    if as_range:
-        return f"({figure(low)}{' to ' if low < 0 else '–'}{figure(high)})"
+    return " to " if any(estimate.low < 0 for estimate in every) else "–"
+
+
+def interval_text(value: float, low: float, high: float, mark: str = "") -> str:
+    if not known(value + low + high) or value == low == high == 0:
+        return ""
+    if mark:
+        return f"({figure(low)}{mark}{figure(high)})"
     half = (high - low) / 2
     decimals = len(figure(max(abs(value), half)).partition(".")[2])
     if half <= 1e-9 * abs(value):

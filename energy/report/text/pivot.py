@@ -12,7 +12,7 @@ from energy.findings.selection import key_text
 from energy.findings.setups import Key, differ
 from energy.flags import in_order
 from energy.report.text import captions, subject
-from energy.report.text.grids import interval_text, needs_ranges
+from energy.report.text.grids import interval_text, range_mark
 from energy.results.rows import flags_of, known
 from energy.words import capital, figure, listed
 
@@ -64,7 +64,7 @@ def pivot(found: Tabulated) -> Pivot:
         Entry(_header(found.columns, key) or str(shown), marks=marks.get((None, key), ""))
         for key in columns
     ]
-    ranges = needs_ranges(_figure_of(found, cell, shown) for cell in cells)
+    ranges = range_mark(_figure_of(found, cell, shown) for cell in cells)
     entries = [
         [
             _entry(found, places.get(at), shown, ranges, marks.get(at, ""))
@@ -127,12 +127,12 @@ def _figure_of(found: Tabulated, cell: Cell, shown: captions.Quantity) -> Estima
 
 
 def _entry(
-    found: Tabulated, cell: Cell | None, shown: captions.Quantity, ranges: bool, marks: str
+    found: Tabulated, cell: Cell | None, shown: captions.Quantity, ranges: str, marks: str
 ) -> Entry:
     if cell is None:
         return Entry()
     estimate = _figure_of(found, cell, shown)
-    text, interval = figure(estimate.value), interval_text(*estimate, as_range=ranges)
+    text, interval = figure(estimate.value), interval_text(*estimate, ranges)
     if not found.baseline or cell.is_baseline:
         return Entry(text, interval, marks)
     if not known(estimate.value):
@@ -152,7 +152,7 @@ def _baseline_notes(found: Tabulated) -> list[str]:
         f"? is not resolved{why}.": bool(doubted),
         ONE_RUN_EACH: any(one_run_each(cell.runs, cell.baseline) for cell, _ in doubted),
         f"A {kind} without an interval cannot be told from chance.": any(
-            known(estimate.value) and cell.resolved is None for cell, estimate in figures
+            known(estimate.value) and not known(estimate.high) for _, estimate in figures
         ),
         "n/a has no baseline of like work and positive value in its place.": any(
             not known(estimate.value) for _, estimate in figures
