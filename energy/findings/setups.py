@@ -60,7 +60,7 @@ def with_setups(results: pd.DataFrame) -> pd.DataFrame:
     table["conditions"] = sweep.map(flags.map(lambda c: join_flags(split_flags(c) & _CONDITIONS)))
     served = table["workload"].map(lambda name: workload_of(name).served).astype(bool)
     if served.any():
-        table.loc[served, list(_LENGTHS)] = _usual_lengths(table[served], sweep[served])
+        table.update(_usual_lengths(table[served], sweep[served]).astype("Int64"))
     return table
 
 

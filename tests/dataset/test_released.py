@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import energy
+from energy import analysis
 from energy.dataset.descriptor import digest
 
 DATA = Path(__file__).parents[1] / "data"
@@ -71,3 +72,8 @@ def test_a_meter_that_it_did_not_know_to_be_blind_fails_the_check(dataset, build
     found = problems(dataset).splitlines()
     assert len(found) == 4 and all("flagged wrong_device is never published" in f for f in found)
     assert "format-1-uneven" not in set(build(dataset).table["run_id"])
+
+
+def test_its_dataset_and_todays_make_a_table_with_each_run_apart(dataset):
+    for source in (dataset, energy.load()):
+        assert set(analysis.table(source)["runs"]) == {1}
