@@ -6,9 +6,7 @@ Each run is simulated, and as large as a default CUDA sweep: batch 1..8, three r
 20 Hz. The folders are fresh copies under other names, so their files are in the page cache.
 """
 
-import json
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,24 +16,12 @@ from time import perf_counter
 import pandas as pd
 
 from energy.power.sensor import Sensor
-from energy.store.folder import checksum
-from energy.store.seal import seal_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from fakes.run_folder import write_run
+from fakes.run_folder import write_like, write_run
 
 TARGET_S, TARGET_MB = 30, 1000
-
-
-def copy_as(template: Path, folder: Path) -> None:
-    shutil.copytree(template, folder)
-    for name in ("results.csv", "run.json"):
-        (folder / name).write_text((folder / name).read_text().replace(template.name, folder.name))
-    document = json.loads((folder / "run.json").read_text())
-    document["sha256"]["results.csv"] = checksum(folder / "results.csv")
-    document["seal"] = seal_of(json.dumps(document))
-    (folder / "run.json").write_text(json.dumps(document))
 
 
 def main(runs: int) -> None:
@@ -46,7 +32,7 @@ def main(runs: int) -> None:
             root / "template", range(1, 9), [sensor], poll_s=0.05, model="template"
         )
         for number in range(runs):
-            copy_as(template, root / "runs" / f"run-{number}")
+            write_like(template, root / "runs" / f"run-{number}")
         read_mb = sum(path.stat().st_size for path in root.glob("runs/*/*")) / 1e6
 
         start_s = perf_counter()

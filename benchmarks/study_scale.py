@@ -7,8 +7,6 @@ sweep: batch 1..8, three rounds, two rails at 20 Hz. They are fresh copies under
 their files are in the page cache.
 """
 
-import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,7 +17,7 @@ from energy.power.sensor import Sensor
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from fakes.run_folder import write_run
+from fakes.run_folder import write_like, write_run
 
 RUNS = 1000
 PLAN_TARGET_S, LOAD_TARGET_S = 5, 10
@@ -47,10 +45,8 @@ def main() -> None:
 
         sensor = Sensor("nvml", {"gpu": ("instant", "average")}, 0.05)
         template = write_run(root / "template", range(1, 9), [sensor], poll_s=0.05)
-        manifest = json.loads((template / "run.json").read_text())
         for number in range(RUNS):
-            folder = shutil.copytree(template, root / "runs" / f"run-{number}")
-            (folder / "run.json").write_text(json.dumps(manifest | {"run_id": folder.name}))
+            write_like(template, root / "runs" / f"run-{number}")
         size_mb = sum(path.stat().st_size for path in root.glob("runs/*/*")) / 1e6
         code = "import energy; t = energy.load('runs'); print(t.run_id.nunique(), len(t))"
         load_s, counts = timed(root, "-c", code)

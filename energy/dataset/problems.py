@@ -10,6 +10,7 @@ from energy.errors import EnergyError
 from energy.results.columns import BY_NAME, KEY, LOADS, Column
 from energy.results.rows import Row, by_run, known, stated
 from energy.results.stored import StoredResults, read_stored
+from energy.sources.runs import birth_of
 
 _FIGURES = ("device", "model", *KEY[1:], "tokens_per_s", "power_w", "j_per_token")
 
@@ -105,7 +106,7 @@ def copied_runs(files: dict[Path, list[Row]], unique_ids: bool = False) -> Itera
     for path, rows in files.items():
         for run_id, run in by_run(rows).items():
             # A run may lie beside its copy with a wall meter's log, but is published once.
-            birth = run[0]["run_uid"] and f"{run[0]['run_uid']} {'' if unique_ids else path}"
+            birth = run[0]["run_uid"] and f"{birth_of(run[0])} {'' if unique_ids else path}"
             if first := by_mark.get(figures(run)) or by_mark.get(birth):
                 yield Problem(str(path), run_id, f"is a duplicate of {first}")
             elif unique_ids and run_id in by_id:

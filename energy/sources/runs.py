@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from energy.findings.setups import grouped, key_of
+from energy.findings.setups import Key, grouped, key_of
 from energy.results.columns import TOOL
 from energy.results.rows import Row, by_run, first_known, load_key, rows_of, table_of
 from energy.store.derive import read_results
@@ -80,11 +80,16 @@ def without_copies(
     return [_merged(copies, say) for copies in copies_among(runs)]
 
 
+def birth_of(row: Row) -> Key:
+    """The same for all copies of a run that has a `run_uid`."""
+    return key_of(row, ("run_uid", *_WHAT_RAN))
+
+
 def copies_among(runs: Sequence[OpenedRun]) -> list[list[OpenedRun]]:
     """Each run with its copies: by its `run_uid`, and where a table has none, by its figures."""
     births: dict[object, int] = {}
     firsts = {
-        place: births.setdefault(key_of(run.rows[0], ("run_uid", *_WHAT_RAN)), place)
+        place: births.setdefault(birth_of(run.rows[0]), place)
         for place, run in enumerate(runs)
         if run.uid
     }

@@ -1,5 +1,7 @@
 """Writes a simulated run folder at once, with power and speed that are known in closed form."""
 
+import json
+import shutil
 from contextlib import closing
 from pathlib import Path
 from time import time
@@ -7,7 +9,10 @@ from time import time
 from energy.power.sensor import Reading, Sensor
 from energy.results.formats import to_csv
 from energy.store.derive import read_results
+from energy.store.folder import checksum
+from energy.store.identity import run_uid
 from energy.store.manifest import Manifest, Part
+from energy.store.seal import seal_of
 from energy.store.writer import RunWriter
 
 IDLE_W = 20.0
@@ -68,3 +73,19 @@ def write_run(
         else:
             writer.seal(to_csv(read_results(folder, manifest)))
     return folder
+
+
+def write_like(template: Path, folder: Path) -> None:
+    """Another run with the same samples, far quicker than `write_run`. Its name stands for the
+    template's wherever that was.
+    """
+    shutil.copytree(template, folder)
+    document = json.loads((folder / "run.json").read_text().replace(template.name, folder.name))
+    old = run_uid(Manifest.from_document(document))
+    document["parts"][0]["unix_s"] = time()
+    new = run_uid(Manifest.from_document(document))
+    results = folder / "results.csv"
+    results.write_text(results.read_text().replace(template.name, folder.name).replace(old, new))
+    document["sha256"]["results.csv"] = checksum(results)
+    document["seal"] = seal_of(json.dumps(document))
+    (folder / "run.json").write_text(json.dumps(document))
