@@ -210,7 +210,7 @@ def test_a_quantised_split_file_with_another_cache_type_and_sampling_on_the_devi
     subprocess.run(["llama-gguf-split", "--split-max-tensors", "12", "q.gguf", "q"], check=True)
     llama = engine(["ctk=f32", "backend-sampling=true"], model=max(Path().glob("q-*.gguf")))
     columns = llama.load().columns
-    assert (columns["model"], columns["precision"]) == ("q", "Q4_K_M")
+    assert (columns["model"], columns["precision"]) == ("Tiny", "Q4_K_M")
     assert columns["weight_bytes"] == page(llama, "/v1/models")["data"][0]["meta"]["size"]
     assert columns["kv_bytes_per_token"] == 2 * 32 * (4 + 2)
     tokens, _, _, steps = counted(llama, visit, 3)
