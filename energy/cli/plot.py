@@ -54,11 +54,11 @@ def plot(
         style.save_plot(figure, out, dpi)
         return say(f"Wrote {out}")
     caption, text = out.with_suffix(".caption.txt"), f"{figure.caption}\n"
-    earlier = _marks_beside(caption, out)
-    style.save_plot(figure, out, dpi or 600, _mark(text.encode()))
+    mark, earlier = _mark(text.encode()), _marks_beside(out)
+    style.save_plot(figure, out, dpi or 600, mark)
     say(f"Wrote {out}")
-    if caption.is_file() and _mark(caption.read_bytes()) not in {*earlier, _mark(text.encode())}:
-        return say(keep_edited(caption, None if _mark(text.encode()) in earlier else text))
+    if caption.is_file() and _mark(caption.read_bytes()) not in {*earlier, mark}:
+        return say(keep_edited(caption, None if mark in earlier else text))
     replace_file(caption, text)
     say(f"Wrote {caption}")
 
@@ -68,9 +68,9 @@ def _mark(caption: bytes) -> str:
     return "caption-" + hashlib.sha256(caption.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
-def _marks_beside(caption: Path, out: Path) -> set[str]:
+def _marks_beside(out: Path) -> set[str]:
     pictures = {out, *(out.with_suffix(ending) for ending in PLOT_ENDINGS)}
-    with writing(caption):
+    with writing(out):
         content = b"".join(path.read_bytes() for path in pictures if path.is_file())
     return {mark.decode() for mark in re.findall(rb"caption-[0-9a-f]{16}", content)}
 

@@ -107,11 +107,12 @@ def copied_runs(files: dict[Path, list[Row]], unique_ids: bool = False) -> Itera
         for run_id, run in by_run(rows).items():
             # A run may lie beside its copy with a wall meter's log, but is published once.
             birth = run[0]["run_uid"] and f"{birth_of(run[0])} {'' if unique_ids else path}"
-            if first := by_mark.get(figures(run)) or by_mark.get(birth):
+            marks = [figures(run), birth] if birth else [figures(run)]
+            if first := next((by_mark[mark] for mark in marks if mark in by_mark), None):
                 yield Problem(str(path), run_id, f"is a duplicate of {first}")
             elif unique_ids and run_id in by_id:
                 yield Problem(str(path), run_id, f"has the same run_id as a run in {by_id[run_id]}")
-            for mark in filter(None, (figures(run), birth)):
+            for mark in marks:
                 by_mark.setdefault(mark, f"{run_id} in {path}")
             by_id.setdefault(run_id, path)
 

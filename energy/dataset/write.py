@@ -30,10 +30,8 @@ def write(out: Path, files: Files) -> list[str]:
                 )
         edited = [n for n in _EDITABLE if n in built and _was_edited(out / n, built[n])]
         notes = []
-        for (
-            name,
-            text,
-        ) in files.items():  # the descriptor first: it marks a half-built folder as ours
+        # The descriptor comes first: it marks a half-built folder as ours.
+        for name, text in files.items():
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             if name not in edited or not _was_edited(out / name, digest(text)):
                 replace_file(out / name, text)

@@ -92,10 +92,8 @@ def _runs_at(rows: list[Row], batch: float) -> list[Row]:
     for own in [run for run in runs if run[0]["batch"] <= batch <= run[-1]["batch"]] or [rows]:
         bounded = measured(own, f"{_ENERGY}_hi")
         width = value_at(bounded, f"{_ENERGY}_hi", batch) / value_at(bounded, _ENERGY, batch)
-        energy, nearest = (
-            value_at(own, _ENERGY, batch),
-            min(own, key=lambda r: abs(r["batch"] - batch)),
-        )
+        energy = value_at(own, _ENERGY, batch)
+        nearest = min(own, key=lambda row: abs(row["batch"] - batch))
         found.append(nearest | {_ENERGY: energy, f"{_ENERGY}_hi": energy * first_known(width, 1)})
     return found
 

@@ -191,8 +191,9 @@ def with_interval(rows: list[Row], scale: float, name: str = "j_per_token") -> C
     mark = range_mark(map(scaled, measured(rows)))
 
     def show(row: Row) -> str:
-        interval = interval_text(*scaled(row), mark or "–" * ("predicted" in flags_of(row)))
-        return f"{figure(scaled(row).value)} {interval}".rstrip()
+        estimate = scaled(row)
+        own_mark = (mark or "–") if "predicted" in flags_of(row) else mark
+        return f"{figure(estimate.value)} {interval_text(*estimate, own_mark)}".rstrip()
 
     return show
 

@@ -121,8 +121,8 @@ def _rounds(rows: list[Row], manifests: list[Manifest], windows: list[WindowRow]
     rounds = subject.numbers(rows, "repeats").replace(" and ", " or ") or "its"
     text = f"each load was measured in {rounds} round{'' if rounds == '1' else 's'}"
     if len(grouped(rows, LOADS)) > 1:
-        text += ", in rising order" if rounds == "1" else ", in rising and falling order in turn"
-        text += "" if rounds == "1" else " to cancel drift"
+        in_turn = "rising and falling order in turn to cancel drift"
+        text += f", in {'rising order' if rounds == '1' else in_turn}"
     parts = [part for manifest in manifests for part in manifest.parts]
     warm_ups = [part.warm_up_s for part in parts if not part.discarded]
     if any(warm_ups):
