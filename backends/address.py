@@ -16,12 +16,15 @@ import psutil
 from yarl import URL
 
 from energy.errors import UsageError
+from energy.machine import read_value
 
 NETWORK_ERRORS = (OSError, HTTPException)
 _PIECE_BYTES = 1 << 16
 _TUNNELS = ("ssh", "kubectl", "oc", "sshd", "sshd-session")
 # These pass requests on to a server on this machine or not, whose own processes cannot be told.
 _PROXIES = r"docker|com\.docker|rootless|conmon|pasta|slirp|nginx|haproxy|envoy|caddy|traefik|socat"
+_SOCKETS, _LISTENING = ("/proc/net/tcp", "/proc/net/tcp6"), "0A"
+_SERVICE_ACCOUNTS = range(1, 1000)  # root and people run other things too
 _ROUTE_WORDS = r"/|v\d+|api|chat|completions|models|query|graph|prometheus"
 
 
@@ -119,8 +122,8 @@ class Address:
         return not local or any(name in _TUNNELS for name in self._listeners().values())
 
     def server_pids(self) -> tuple[int, ...]:
-        """Of a local server; none if it is another user's, or behind a proxy."""
-        listeners = self._listeners()
+        """Of a local server; none if it is another person's, or behind a proxy."""
+        listeners = self._listeners() or _of_the_service(self.url.port or 0)
         proxied = any(re.match(_PROXIES, name) for name in listeners.values())
         return () if proxied else tuple(listeners)
 
@@ -140,6 +143,19 @@ class Address:
             for process in psutil.process_iter(["name"])
             if any(port == self.url.port for _, port in listening(process))
         }
+
+
+def _of_the_service(port: int) -> dict[int, str]:
+    """Linux hides another account's sockets but names their owner, such as Ollama's service."""
+    lines = (line.split() for table in _SOCKETS for line in read_value(table).splitlines()[1:])
+    owners = {int(c[7]) for c in lines if c[3] == _LISTENING and c[1].endswith(f":{port:04X}")}
+    if not (owners := {owner for owner in owners if owner in _SERVICE_ACCOUNTS}):
+        return {}
+    return {
+        process.pid: process.info["name"] or ""
+        for process in psutil.process_iter(["name", "uids"])
+        if process.info["uids"] and process.info["uids"].real in owners
+    }
 
 
 def listening(process: psutil.Process) -> list[tuple[str, int]]:

@@ -31,7 +31,7 @@ def lazy(module: str, name: str, extra: str = "") -> Callable[..., Any]:
     return call
 
 
-def _is_mac_with_apple_silicon() -> bool:
+def is_apple_silicon() -> bool:
     # Under Rosetta, Python reports x86_64, but the kernel's version still names the real chip.
     return sys.platform == "darwin" and "ARM64" in platform.version().upper()
 
@@ -42,8 +42,9 @@ CUDA = Backend(
     name="cuda",
     engine=lazy(".engines.torch.engine", "TorchEngine", "[torch]"),
     check=lazy(".engines.torch.device", "check_cuda", "[torch]"),
-    present=lazy(".nvidia", "has_gpu"),
+    present=lazy(".placement", "has_cuda"),
     meters=("nvml",),
+    fallback_meters=("hwmon", "battery"),  # a Jetson's rails, or a whole machine's
     defaults={"window": 5.0, "max_time": 300.0, **LENGTHS},
     options=_TORCH_OPTIONS,
     models={"decode": _QWEN, "prefill": _QWEN, "request": _QWEN, "classify": _RESNET},
@@ -52,22 +53,25 @@ CUDA = Backend(
     own_process=True,
     fetch=_FETCH,
 )
-# `auto` takes these two only when a launched engine reports such a device.
 ROCM = replace(
     CUDA,
     name="rocm",
     check=lazy(".engines.torch.device", "check_rocm", "[torch]"),
-    present=lambda: False,
+    present=lazy(".placement", "has_rocm"),
     meters=("hwmon",),
-    priority=0,
+    fallback_meters=("rapl", "battery"),  # an integrated GPU is part of the processor
+    priority=50,
 )
+# `auto` takes this one only when a launched engine reports such a device.
 INTEL = replace(
     ROCM,
     name="intel",
     engine=lazy(".intel", "refuse_own_engine"),
     check=lazy(".intel", "check"),
+    present=lambda: False,
     options=frozenset(),
     engine_name=None,
+    priority=0,
     own_process=False,
 )
 CPU = Backend(
@@ -76,7 +80,7 @@ CPU = Backend(
     check=lazy(".engines.torch.device", "check_cpu", "[torch]"),
     present=lambda: True,
     meters=("rapl", "powermetrics", "macmon"),
-    fallback_meter="estimate",
+    fallback_meters=("hwmon", "battery", "estimate"),
     defaults={"window": 2.5, "max_time": 120.0},
     options=_TORCH_OPTIONS,
     models={"decode": _SMOL, "prefill": _SMOL, "request": _SMOL, "classify": _RESNET},
@@ -88,7 +92,7 @@ APPLE = Backend(
     name="apple",
     engine=lazy(".engines.mlx.engine", "MlxEngine", "[mlx]"),
     check=lazy(".engines.mlx.engine", "check_mlx", "[mlx]"),
-    present=_is_mac_with_apple_silicon,
+    present=is_apple_silicon,
     meters=("powermetrics", "macmon"),
     defaults={"window": 10.0, "max_time": 600.0, **LENGTHS},
     options=frozenset({"dtype", "quantize", "trust_remote_code"}),
@@ -102,7 +106,7 @@ SERVER = Backend(
     engine=lazy(".engines.server.engine", "ServerEngine"),
     check=lambda: "any OpenAI-compatible server, given with --url",
     present=lambda: False,
-    meters=("nvml", "powermetrics", "macmon", "rapl"),
+    meters=(),
     defaults={"window": 30.0, "max_time": 1800.0, **LENGTHS},
     options=frozenset({"url", "rate", "timeout", "precision", "params", "device", "prompts"}),
     models={"serve": None},

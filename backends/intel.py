@@ -13,7 +13,7 @@ def check() -> str:
     if not (cards := working_cards(Target("intel"))):
         raise EnergyError(
             "Linux shows no Intel GPU with a power sensor.",
-            "For an integrated one, add `--meter rapl`.",
+            "An integrated one is part of the processor, which the rapl meter reads.",
         )
     return f"{' + '.join(card.device for card in cards)}, with llama.cpp"
 

@@ -1,10 +1,7 @@
-"""What macOS says about the machine, and keeping it awake. Elsewhere, all of this finds nothing."""
+"""What macOS says about the machine. Elsewhere, all of this finds nothing."""
 
-import os
 import platform
 import re
-import shutil
-import subprocess
 
 from energy.backend import Conditions, Facts
 from energy.errors import EnergyError, NoSensor
@@ -60,22 +57,3 @@ def conditions() -> Conditions:
         "throttled": facts.get("thermal_pressure") in PRESSURES[1:],
     }
     return Conditions(frozenset(flag for flag, up in raised.items() if up), facts)
-
-
-class Awake:
-    """Keeps the Mac from idle sleep until it is closed, or this process ends in any way."""
-
-    def __init__(self, display: bool = False) -> None:
-        self._process = None
-        if path := shutil.which("caffeinate"):
-            self._process = subprocess.Popen(
-                [path, "-di" if display else "-i", "-w", str(os.getpid())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
-
-    def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()

@@ -91,10 +91,10 @@ class Clients:
         # Windows lists the desktop's own programs as compute processes, and WSL has no true list.
         hidden = sys.platform == "win32" or "microsoft" in platform.release().lower()
         for uuid, board in by_uuid([] if hidden else _boards().values()).items():
-            listed = ask("nvmlDeviceGetComputeRunningProcesses", board)
+            listed = computing_on(board)
             behind_mps = ask("nvmlDeviceGetMPSComputeRunningProcesses", board)
             if listed is not None and not behind_mps and not is_sliced(board):
-                compute[uuid] = {process.pid for process in listed}
+                compute[uuid] = listed
                 drawing = ask("nvmlDeviceGetGraphicsRunningProcesses", board) or []
                 graphics[uuid] = {process.pid for process in drawing}
         return cls(compute, graphics)
@@ -112,6 +112,11 @@ class Clients:
             for listed in (self.compute, self.graphics)
         )
         return computing or drawing  # Vulkan can count as graphics
+
+
+def computing_on(board: Handle) -> set[int] | None:
+    listed = ask("nvmlDeviceGetComputeRunningProcesses", board)
+    return None if listed is None else {process.pid for process in listed}
 
 
 def in_container() -> bool:

@@ -24,12 +24,13 @@ LOADING_PROGRESS: ContextVar[Callable[[str], None]] = ContextVar("loading progre
 class Target:
     """Where the work runs, so that a meter can find it, or say that it cannot see it."""
 
-    kind: str  # a backend's name, such as cuda or server; "any" for `measure` and `doctor`
+    kind: str  # the backend that it runs on, such as cuda; "any" while that is not known
     gpu_uuids: tuple[str, ...] = ()
     remote: bool = False  # the work runs on another machine
     interactive: bool = True  # a meter may ask for a password, if there is a terminal
     pids: tuple[int, ...] = ()  # these and their descendants do the work; empty: this process alone
     pci_addresses: tuple[str, ...] = ()  # of the working GPUs, as in 0000:03:00.0
+    presumed: bool = False  # the work was not seen on this device; without `pids`, not at all
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Conditions:
     flags: frozenset[str] = frozenset()
     facts: Facts = field(default_factory=dict)
     cards: tuple[str, ...] = ()  # identify the metered devices; only a salted digest is stored
+    other_cores: float | None = None  # kept busy by other programs, since the last call
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Description:
     mode: str = "auto"  # the path taken; a resumed run asks for the same one
     flags: frozenset[str] = frozenset()
     facts: Facts = field(default_factory=dict)  # versions, model revision, ...
+    asked: frozenset[str] = frozenset()  # the flags that the user's own engine options call for
+    remedies: Mapping[str, str] = field(default_factory=dict)  # by flag, where it knows better
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,8 @@ class Window:
 class Engine(Protocol):
     """Does work and counts tokens. Its constructor refuses what it can without loading weights.
 
-    It may also have `pace(batch) -> Pace`, which is called once, before the first window.
+    It may also have `pace(batch) -> Pace`, which is called once, before the first window,
+    and `conditions() -> Conditions`, which is called after each window, as a meter's is.
     """
 
     target: Target  # if `load` changes it, the meters are started again on the new one
@@ -111,6 +116,7 @@ class MeterTraits:
     estimates: bool = False  # it reads no sensor, so it is never mixed with one that does
     chosen_by: str | None = None  # this option selects it, in place of the backend's meters
     sets_window: bool = False  # its period is not the user's to know, so windows grow to suit it
+    follows_work: bool = False  # it has GPUs, and `rails_used` tells which of them the work used
     gain_error: str = ""  # as in "about 5% on NVIDIA boards"
     caveat: str = ""  # a sentence that goes with its figures
 
@@ -141,6 +147,10 @@ class Meter(Protocol):
         """Asked between windows; the flags cover the time since the last call."""
         return Conditions()
 
+    def rails_used(self) -> set[str] | None:
+        """The rails of the GPUs on which the work has been so far; None if that is hidden."""
+        return None
+
     def synchronise(self) -> None:
         """Wait for work that this process has queued on the measured device."""
         return None
@@ -154,11 +164,11 @@ class Backend:
     engine: Callable[[Settings], Engine]
     check: Callable[[], str]  # names the device, or raises with the reason that it cannot work
     present: Callable[[], bool]  # has the machine such hardware? Decides `--backend auto`
-    meters: tuple[str, ...]  # every one of these that works is recorded
+    meters: tuple[str, ...]  # all that work are recorded; none: those of the target's backend
     defaults: Mapping[str, Any]  # fields of Settings
     options: frozenset[str]  # the fields of Settings, beyond the common ones, that it reads
     models: Mapping[str, str | None]  # its workloads, each with a default model; the default first
-    fallback_meter: str | None = None  # serves when none of `meters` works
+    fallback_meters: tuple[str, ...] = ()  # if none of `meters` works, the first to see the work
     engine_name: str | None = None  # what `--engine` calls its own engine
     priority: int = 0  # `auto` takes the highest that is present, and never one of 0
     chosen_by: str | None = None  # this option selects it, in place of `auto`

@@ -9,12 +9,13 @@ UNKNOWN_BIAS = "The direction of the bias is unknown."
 
 
 class Effect(Enum):
-    VOIDS = "voids"  # the energy is not the work's own: never published, and pooled only with like
+    SPOILS = "spoils"  # the window stays on disk, leaves every figure, and is measured again
+    VOIDS = "voids"  # the energy is not the work's: a run stops unless asked, and is not published
     DESCRIBES = "describes"  # something else was measured, so it is part of the set-up
     NOTES = "notes"  # it says how well the thing was measured, and is shown
 
 
-VOIDS, DESCRIBES, NOTES = Effect
+SPOILS, VOIDS, DESCRIBES, NOTES = Effect
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Flag:
     bias: str = ""  # in a comparison, after the run's name: whom it favours
     noted_in: Literal["tables", "comparisons"] | None = None  # even if all their rows have it
     barred_from: Literal["datasets", "shipped runs"] | None = None  # whatever its effect
+    asked_by: tuple[str, ...] = ()  # it voids, but a run goes on if one of these options is given
 
     def __str__(self) -> str:
         return f"{self.meaning} {self.remedy}".rstrip()
 
     @property
     def in_setup(self) -> bool:
-        return self.effect is not NOTES
+        return self.effect in (VOIDS, DESCRIBES)
 
     @property
     def publishable(self) -> bool:
@@ -48,6 +50,8 @@ class Flag:
         """The meaning as a clause."""
         return self.meaning[0].lower() + self.meaning[1:].removesuffix(".")
 
+
+_ANY_CHOICE = ("meter", "gpus", "query")
 
 FLAGS = {
     # Where the figure comes from
@@ -65,9 +69,10 @@ FLAGS = {
         "Measured by others with other tools.", "See `source` for their method.",
         mark="measured by others"),
     "wrong_device": Flag(VOIDS,
-        "The meter did not see the work, or never rose above idle.", "Choose another.",
+        "The meter did not see the work, or never rose above idle.",
+        "Name the working device with `--gpus` or `--meter`, and stop its other users.",
         mark="wrong device metered", bias="was metered on a device that did not do the work.",
-        noted_in="comparisons"),
+        noted_in="comparisons", asked_by=_ANY_CHOICE),
     "random_weights": Flag(DESCRIBES,
         "Random weights draw other power than trained ones.", "Use a real model.",
         bias=f"ran random weights. {UNKNOWN_BIAS}"),
@@ -83,21 +88,47 @@ FLAGS = {
         "This GPU's sensor leaves out its shared memory.", "Add a wall meter's log.",
         bias="leaves out its memory, which favours it."),
     "mig_slice": Flag(VOIDS,
-        "The work had a slice of a GPU; the figure is the whole board's.", "Use all of it.",
+        "The work had a slice of a GPU; the figure is the whole board's.",
+        "Use all of it, or name the `--meter` to get the board's figure.",
+        mark="whole board metered for a slice", asked_by=_ANY_CHOICE,
         bias="had a slice of its GPU and is charged the whole board, which counts against it."),
     "partial_offload": Flag(VOIDS,
-        "Part of the model ran on the CPU.", "Use a smaller one, or meter both.",
+        "Part of the model ran on the CPU.",
+        "Use a smaller one, or name a meter for each, as in `--meter nvml,rapl`.",
+        mark="part of the work on the CPU", asked_by=("meter", "query"),
         bias="ran partly on the CPU, which slows it and which a GPU's meter leaves out."),
     "unmetered_gpus": Flag(VOIDS,
-        "A GPU that may have done work was not metered.", "Name all with `--gpus`.",
+        "A GPU that may have done work was not metered.",
+        "Name all with `--gpus`, or use `--prometheus` for several machines.",
+        mark="some GPUs left out", asked_by=_ANY_CHOICE,
         bias="may have used GPUs that were not metered, which favours it."),
+    # One window
+    "suspended": Flag(SPOILS,
+        "The machine slept, or this process was stopped.", "Keep it awake, with its lid open."),
+    "other_program": Flag(SPOILS, "Another program worked on the device.", "Stop it."),
+    "other_client": Flag(SPOILS,
+        "The server counted tokens for another client.", "Have the server to yourself."),
+    "stalled": Flag(SPOILS,
+        "The server fell silent for far longer than it otherwise does.", "See its log."),
+    "lost_tokens": Flag(SPOILS,
+        "The server broke off answers, so energy went into tokens that do not count.",
+        "See its log."),
+    "dropout": Flag(SPOILS,
+        "The sensor stuck, or gave too few readings.", "Check it with `energy doctor`."),
+    "outlier": Flag(SPOILS,
+        "A window was far slower or drew far more than the other rounds of its load.",
+        "Quiet the machine."),
+    "setup_changed": Flag(SPOILS,
+        "The power limit, mode or supply changed during the run.", "Set it back."),
     # The run as a whole
     "incomplete": Flag(NOTES,
-        "The run did not finish.", "Continue it with `energy run --resume DIR`.",
+        "The run did not finish.", "Continue it with `--resume`.",
         barred_from="shipped runs"),
     "modified": Flag(NOTES,
         "The folder was edited after the run finished.", "Restore the original.",
         barred_from="datasets"),
+    "spoiled_windows": Flag(NOTES,
+        "Spoiled windows of this load were left out.", "windows.csv has each, with its cause."),
     "other_card": Flag(NOTES,
         "Resumed on another card of the same model.", "Expect a few percent between cards."),
     "noisy": Flag(NOTES,
@@ -109,6 +140,9 @@ FLAGS = {
         noted_in="comparisons"),
     "kernel_change": Flag(NOTES,
         "A larger batch took less time a step: the saving is partly a kernel's doing.", ""),
+    "superlinear": Flag(NOTES,
+        "Speed grew far more than the batch did, which batching cannot explain.",
+        "Measure the smaller size again."),
     # The machine
     "throttled": Flag(NOTES,
         "The device slowed itself because of heat or supply.", "Improve cooling or power."),
@@ -116,7 +150,7 @@ FLAGS = {
         "The GPU waited for its host, which inflates the savings.", "Use a faster CPU.",
         bias="kept its GPU waiting for the host, which counts against it."),
     "shared_device": Flag(NOTES,
-        "Another program used the device, and its energy is included.", "Stop it."),
+        "Another program stayed in the background, and its energy is included.", "Stop it."),
     "sharing_unknown": Flag(NOTES,
         "Other users of the device cannot be seen from here.", "Check from the host."),
     "on_battery": Flag(DESCRIBES,
@@ -124,13 +158,17 @@ FLAGS = {
     "low_power": Flag(DESCRIBES, "A low-power mode was on, which lowers clocks.", "Switch it off."),
     # The sensor
     "gap": Flag(NOTES,
-        "Samples are missing, or the machine was suspended.", "Keep it awake and measure again."),
-    "frozen": Flag(NOTES,
-        "The reading never changed, so the sensor may be stuck.", "Check it against a load."),
+        "Samples are missing, so the figure rests on the others.", "Check the meter or logger."),
+    "frozen": Flag(VOIDS,
+        "The reading never changed, so the sensor may be stuck.",
+        "Check it with `energy doctor`, or name another `--meter`.",
+        mark="sensor stuck", bias=f"has a reading that never changed. {UNKNOWN_BIAS}",
+        asked_by=("meter", "query")),
     "dropped_readings": Flag(NOTES,
         "Impossible readings were left out.", "If many, update the driver."),
     "implausible_power": Flag(VOIDS,
-        "No such device can draw this power.", "Check the unit.",
+        "No such device can draw this power.", "Check the unit, or name another `--meter`.",
+        mark="impossible power", asked_by=("meter", "query"),
         bias="has a power that no such device draws, so its unit may be wrong."),
     "instant_only": Flag(NOTES,
         "This GPU's sensor sees only part of the time.", "Keep windows at 5 s or more."),
@@ -146,6 +184,14 @@ FLAGS = {
     # Servers
     "failed_requests": Flag(NOTES,
         "Some requests failed, and their tokens do not count.", "See the server's log."),
+    "queued": Flag(NOTES,
+        "The server queued requests, so this batch size was not reached.",
+        "Raise its limit on parallel requests.", noted_in="tables", barred_from="datasets"),
+    "miscounted": Flag(NOTES,
+        "The server's `usage` was wrong by `max_tokens` and its chunks, so those were counted.",
+        "Update it."),
+    "short_prompt": Flag(NOTES,
+        "The server counted far shorter prompts than `--prompt-tokens`.", "Give it more context."),
     "short_output": Flag(NOTES,
         "Answers ended before `--new-tokens`.", "Give the server more context per slot."),
     "uneven_stream": Flag(NOTES,
@@ -164,6 +210,10 @@ def in_order(names: Iterable[str]) -> list[str]:
     """Each name once, in the order of FLAGS, then any from a later release."""
     present = set(names)
     return [name for name in FLAGS if name in present] + sorted(present - FLAGS.keys())
+
+
+def with_effect(effect: Effect, names: Iterable[str]) -> list[str]:
+    return [name for name in in_order(names) if flag_named(name).effect is effect]
 
 
 def marks_of(names: Iterable[str]) -> list[str]:

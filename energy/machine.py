@@ -16,7 +16,7 @@ import psutil
 from energy.backend import Conditions, Facts, Target
 from energy.version import VERSION
 
-BUSY_CORES = 0.5  # other programs may use this much, or a tenth of a large machine, unflagged
+BUSY_CORES = max(0.5, (os.cpu_count() or 1) / 10)  # other programs may use this many unnoticed
 SUPPLIES = Path("/sys/class/power_supply")
 _CLASSES = (  # the first that matches a device's name
     ("desktop", r"Workstation"),
@@ -120,18 +120,27 @@ def family(pids: Iterable[int]) -> set[psutil.Process]:
 
 
 def working_pids(target: Target) -> set[int]:
-    return {process.pid for process in family(target.pids)} if target.pids else {os.getpid()}
+    """Empty if they cannot be seen."""
+    if target.pids or target.presumed:
+        return {process.pid for process in family(target.pids)}
+    return {os.getpid()}
 
 
-class FamilyClock:
-    """The CPU time of some processes and their descendants, running or ended."""
+class Family:
+    """Some processes and their descendants, running or ended.
+
+    Cheap enough to poll, since it looks only at processes that are new or members.
+    """
 
     def __init__(self, pids: Iterable[int]) -> None:
         self._seen = set(psutil.pids())
         self._seconds = dict.fromkeys(family(pids), 0.0)
 
+    def pids(self) -> set[int]:
+        self.cpu_s()
+        return {process.pid for process in self._seconds}
+
     def cpu_s(self) -> float:
-        """Cheap enough to poll, since it looks only at processes that are new or members."""
         known, self._seen = self._seen, set(psutil.pids())
         for pid in self._seen - known:
             with suppress(psutil.Error):
@@ -150,7 +159,7 @@ class MachineWatch:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._work = FamilyClock(target.pids)
+        self._work = Family(target.pids)
         self._before = self._sample()
 
     def conditions(self) -> Conditions:
@@ -166,13 +175,14 @@ class MachineWatch:
             flags |= {"low_power"} if profile in ("low-power", "quiet", "cool") else set()
         before, self._before = self._before, self._sample()
         seconds, others_s, throttles = (b - a for a, b in zip(before, self._before, strict=True))
+        hidden = self._target.presumed and not self._target.pids  # then the work is among them
+        cores = None if hidden or seconds <= 1 else max(others_s / seconds, 0.0)
         if self._target.kind in ("cpu", "apple"):
-            allowed = max(BUSY_CORES, (os.cpu_count() or 1) / 10)
-            if seconds > 1 and others_s / seconds > allowed:
+            if cores and cores > BUSY_CORES:
                 flags.add("shared_device")
             if throttles:
                 flags.add("throttled")
-        return Conditions(frozenset(flags), facts)
+        return Conditions(frozenset(flags), facts, other_cores=cores)
 
     def _sample(self) -> tuple[float, float, int]:
         ours_s = self._work.cpu_s() + (0 if os.getpid() in self._target.pids else process_time())

@@ -21,9 +21,9 @@ class EstimateMeter(Meter):
     def __init__(self, target: Target, settings: Settings) -> None:
         self._target = target
         self._columns = machine.device_columns([machine.cpu_name()])
-        self._cpu_s = machine.busy_cpu_s if target.kind == "server" else process_time
+        self._cpu_s = machine.busy_cpu_s if target.presumed else process_time
         if target.pids:
-            self._cpu_s = machine.FamilyClock(target.pids).cpu_s
+            self._cpu_s = machine.Family(target.pids).cpu_s
         self._last = perf_counter(), self._cpu_s()
 
     def sensor(self) -> Sensor:
@@ -42,7 +42,7 @@ class EstimateMeter(Meter):
         then_s, used_s = self._last
         # CPU time is booked in ticks, so a short interval shows spikes. `measure` needs its exact
         # edges more, and only adds the intervals up.
-        if perf_counter() - then_s <= (0 if self._target.kind == "any" else POLL_S / 2):
+        if perf_counter() - then_s <= (0 if self._target.presumed else POLL_S / 2):
             return []
         # A process that leaves the family takes its time with it; never count that as negative.
         self._last = now_s, total_s = perf_counter(), max(self._cpu_s(), used_s)

@@ -48,9 +48,6 @@ def integrate(
     boundary: Annotated[
         str | None, option("NAME", "What the log covers: gpu, chip, module, system or wall.")
     ] = None,
-    period: Annotated[
-        float | None, option("S", "Seconds between readings that have no times.")
-    ] = None,
     plot: Annotated[
         Path | None, new_file(PLOT_ENDINGS, "Plot the power to a png, svg or pdf file.")
     ] = None,
@@ -62,7 +59,7 @@ def integrate(
     time and a power or an energy counter. LOG may be text, JSON, .xlsx or compressed, or - for
     standard input.
     """
-    options = reading.log_options(boundary, period)
+    options = reading.log_options(boundary)
     if tokens and tokens > 1e18:
         raise UsageError("--tokens is too large.", "Give the number of tokens in the window.")
     check_spelling(start, "--from")

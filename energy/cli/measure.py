@@ -13,6 +13,7 @@ from energy.cli import options
 from energy.cli.options import Format, option
 from energy.cli.printing import emit, out, print_flags
 from energy.errors import EnergyError
+from energy.flags import SPOILS, VOIDS, marks_of, with_effect
 from energy.metering import measure as metering
 from energy.power.sensor import BOUNDARIES
 from energy.results.formats import to_csv, to_json
@@ -24,9 +25,9 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}  # what follows the comman
 def measure(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
     tokens: options.TokensOption = None,
-    meter: Annotated[str | None, option("NAMES", "Default: what this machine has.")] = None,
+    meter: Annotated[str | None, option("NAMES", "Default: that of the device that works.")] = None,
     boundary: Annotated[str | None, option("NAME", "Default: the meter's main one.")] = None,
-    gpus: Annotated[str | None, option("LIST", "Default: CUDA_VISIBLE_DEVICES, or all.")] = None,
+    gpus: Annotated[str | None, option("LIST", "Default: those that the command uses.")] = None,
     prometheus: options.PrometheusOption = None,
     query: options.QueryOption = None,
     output: options.FormatOption = Format.table,
@@ -47,7 +48,7 @@ def measure(
         error.exit_status = status or error.exit_status
         raise
     _show(reading, tokens, output)
-    raise typer.Exit(status)
+    raise typer.Exit(status or int(bool(with_effect(SPOILS, reading.flags))))
 
 
 def _run(command: list[str], quiet: bool) -> int:
@@ -85,7 +86,9 @@ def _show(reading: metering.Measurement, tokens: int | None, output: Format) -> 
     if output is Format.csv:
         emit(to_csv(pd.DataFrame([record | {"flags": ";".join(reading.flags)}])))
         return
-    mark = " (estimated)" if "estimated" in reading.flags else ""
+    marks = ["estimated"] if "estimated" in reading.flags else []
+    marks += marks_of(with_effect(VOIDS, reading.flags))
+    mark = f" ({'; '.join(marks)})" if marks else ""
     if reading.joules is None:
         out.print(f"{figure(reading.seconds)} s; energy was not measured.")
     else:

@@ -175,6 +175,9 @@ class LogGroup:
     devices: Annotated[
         int | None, option("N", "How many devices take turns in a log that names none.")
     ] = None
+    period: Annotated[float | None, option("S", "Seconds between readings that have no times.")] = (
+        None
+    )
     time_column: Annotated[
         str | None, option("NAME", "The log's time column, its number, or none.")
     ] = None
@@ -192,7 +195,7 @@ class LogGroup:
     dates: Annotated[str | None, option("ORDER", "Dates are day-first or month-first.")] = None
     decimal: Annotated[str | None, option("MARK", "The decimal mark is a point or a comma.")] = None
 
-    def log_options(self, boundary: str | None, period: float | None = None) -> LogOptions:
+    def log_options(self, boundary: str | None) -> LogOptions:
         given = asdict(self)
         given |= {"column": tuple(self.column or ()), "device": tuple(self.device or ())}
-        return LogOptions(**given, boundary=boundary, period=period)
+        return LogOptions(**given, boundary=boundary)

@@ -1,6 +1,6 @@
 """`energy run`. Its options are declared in `energy.settings`."""
 
-import shlex
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict, make_dataclass
 from pathlib import Path
@@ -14,9 +14,10 @@ from energy.errors import EnergyError
 from energy.findings.limits import find_limits
 from energy.report.html import write_run_page
 from energy.report.text.summary import summarise_run
-from energy.settings.options import OPTIONS, option_name, parse_options
+from energy.settings.options import OPTIONS, parse_options
 from energy.store.derive import read_results
 from energy.store.folder import read_manifest
+from energy.store.place import how_to_resume
 from energy.sweep.job import Job, run_job
 
 
@@ -45,22 +46,20 @@ def run(
     except (KeyboardInterrupt, EnergyError):
         if progress.folder:
             with suppress(EnergyError):
-                _show(progress.folder, output)
-                say(f"The finished windows are kept. Continue with: {_resuming(progress.folder)}")
+                _show(progress.folder, output, given)
+                again = how_to_resume(progress.folder, given)
+                say(f"The finished windows are kept. Continue with: {again}")
         raise
-    _show(folder, output)
+    _show(folder, output, given)
 
 
-def _show(folder: Path, output: Format) -> None:
+def _show(folder: Path, output: Format, given: Mapping[str, Any]) -> None:
     results = read_results(folder)
     if results.empty:
         return
     limits = find_limits(results)
-    summary = summarise_run(results, limits, read_manifest(folder), in_full=False, folder=folder)
+    summary = summarise_run(
+        results, limits, read_manifest(folder), in_full=False, folder=folder, given=given
+    )
     show(summary, results, output, folder, limits=limits_document(limits))
     write_run_page(folder, results)
-
-
-def _resuming(folder: Path) -> str:
-    again = [f"{option_name(n)} {OPTIONS[n].metavar}" for n in read_manifest(folder).withheld]
-    return " ".join(["energy run --resume", shlex.quote(str(folder)), *again])

@@ -86,6 +86,8 @@ def _against_samples(
     if stored.faults:
         return faults_of(folder / RESULTS, stored)
     rows, names = stored.rows, [name for name in derivable(manifest) if name in stored.header]
+    if "spoiled_windows" in flags_of(*derived) - flags_of(*rows) and "gap" in flags_of(*rows):
+        return []  # its release averaged a suspension in; what is derived now leaves that out
     if not published_under(folder):  # there, results.csv is published as it is
         names = [name for name in names if name != "label"]
         rows = [row | {"run_id": manifest.run_id} for row in rows]

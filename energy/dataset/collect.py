@@ -15,12 +15,13 @@ from energy.dataset.rules import barring_flags, outside_schema
 from energy.errors import EnergyError
 from energy.flags import FLAGS
 from energy.results.quality import flag_rows
-from energy.results.rows import Row, flags_of, measured, stated
+from energy.results.rows import Row, flags_of, load_key, measured, stated
 from energy.sources.inputs import Input, find_inputs
 from energy.sources.load import open_source
 from energy.sources.origins import kept_apart
 from energy.sources.runs import OpenedRun, read_run, runs_in, without_copies
 from energy.store.folder import MANIFEST, RESULTS, changed_files
+from energy.words import count, listed
 
 
 @dataclass
@@ -56,8 +57,8 @@ def collect(
         else:
             rounds, of_all = carried(run.path)
             versions = of_all.get(run.name, {})
-        kept = {(run.name, row["boundary"]) for row in run.rows}
-        own = (row for row in rounds if (row["run_id"], row["boundary"]) in kept)
+        kept = {(run.name, row["boundary"], load_key(row)) for row in run.rows}
+        own = (row for row in rounds if (row["run_id"], row["boundary"], load_key(row)) in kept)
         whole.rounds += [row | {"run_id": name} for row in own]
         if versions:
             whole.versions[name] = versions
@@ -129,6 +130,10 @@ def _unmodified(path: Path) -> OpenedRun:
 
 def _publishable(run: OpenedRun, include_estimated: bool, notes: list[str]) -> list[Row]:
     """The run less each boundary with a flag that keeps it out. Its other meters' figures stand."""
+    if queued := [row for row in run.rows if "queued" in flags_of(row)]:
+        sizes = listed(dict.fromkeys(count(row["batch"]) for row in queued))
+        notes.append(f"Left out {run.name} at batch {sizes}: {FLAGS['queued'].reason}.")
+        run = replace(run, rows=[row for row in run.rows if "queued" not in flags_of(row)])
     barred = {row["boundary"]: flags[0] for row in run.rows if (flags := barring_flags(row))}
     if not include_estimated:
         estimated = (row["boundary"] for row in run.rows if "estimated" in flags_of(row))

@@ -42,7 +42,7 @@ def ceiling_cause(knee: Row, beyond: list[Row], queue: list[Row]) -> tuple[str |
         return "server", (
             f"This is a server limit at {_slots(queue)}, not the hardware's: more requests only "
             f"queued, and the first token took {figure(queue[-1]['ttft_ms'])} ms instead of "
-            f"{figure(queue[0]['ttft_ms'])}. Raise --max-num-seqs or --parallel, or give the KV "
+            f"{figure(queue[0]['ttft_ms'])}. Raise its limit on parallel requests, or give the KV "
             "cache more memory."
         )
     if len(beyond) == 1:

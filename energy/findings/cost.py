@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from energy.flags import split_flags
 from energy.power.sensor import WHOLE_MACHINE
 from energy.words import count, listed
 
@@ -25,17 +26,19 @@ def with_costs(results: pd.DataFrame, tariff: Tariff) -> pd.DataFrame:
     """The table with `kwh_per_m_tokens`, and `cost_` and `gco2_per_m_tokens` where priced.
 
     Whole requests also get `wh_`, `cost_` and `gco2_per_k_requests`.
-    `cost_is_lower_bound` is 1 unless the meter saw the whole machine.
+    `cost_is_lower_bound` is 1 unless the meter saw the whole machine. An estimate has none of
+    these: it may be too high as well as too low.
     """
-    kwh = results["j_per_token"] * 1e6 / JOULES_PER_KWH * tariff.pue
+    metered = results["flags"].map(lambda cell: "estimated" not in split_flags(cell)).astype(bool)
+    kwh = results["j_per_token"].where(metered) * 1e6 / JOULES_PER_KWH * tariff.pue
     rates = {"kwh": 1.0, "cost": tariff.price_per_kwh, "gco2": tariff.gco2_per_kwh}
     costs = {f"{name}_per_m_tokens": kwh * rate for name, rate in rates.items() if rate is not None}
     if "j_per_request" in results and results["j_per_request"].notna().any():
-        kwh = results["j_per_request"] * 1e3 / JOULES_PER_KWH * tariff.pue
+        kwh = results["j_per_request"].where(metered) * 1e3 / JOULES_PER_KWH * tariff.pue
         rates = {"wh": 1e3, "cost": tariff.price_per_kwh, "gco2": tariff.gco2_per_kwh}
         costs |= {f"{n}_per_k_requests": kwh * r for n, r in rates.items() if r is not None}
     partial = ~results["boundary"].isin(WHOLE_MACHINE)
-    return results.assign(**costs, cost_is_lower_bound=partial.astype(int))
+    return results.assign(**costs, cost_is_lower_bound=partial.astype(int).where(metered))
 
 
 def describe_tariff(tariff: Tariff) -> str:

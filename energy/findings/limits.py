@@ -59,12 +59,15 @@ def find_limits(
     """
     rows = measured(rows_of(one_sweep(results, boundary)))
     limits = {}
-    if len(by_batch := measured(rows, "batch")) > 1:
+    by_batch, with_queued = measured(rows, "batch"), [row for row in rows if row["batch"] > 0]
+    if len(by_batch) > 1:
         limits = {
             "linear_scaling": _linear_scaling(by_batch),
-            "ceiling": _ceiling(by_batch),
+            "ceiling": _ceiling(with_queued),
             "cheapest": _cheapest(by_batch),
         }
+    elif len(with_queued) > 1:
+        limits = {"ceiling": _ceiling(with_queued)}
     if by_rate := measured(rows, "rate_per_s"):
         limits["overload"] = _overload(by_rate)
     if targets := targets_of(max_ms_per_token, max_ttft_ms, max_latency_s):
@@ -124,6 +127,8 @@ def _linear_scaling(rows: list[Row]) -> Limit:
     )
     if "kernel_change" in flags_of(*rows):
         keeps += "; a change of kernel is part of that"
+    elif "superlinear" in flags_of(*rows):
+        keeps += "; a smaller size was held back, so that is overstated"
     if at == held:
         return _at(rows[at], False, f"Not reached: {LARGER}. It holds to {keeps}.")
     return _at(rows[at], True, f"Breaks down at {keeps}.{_doubt(rows[0], rows[at])}")
@@ -190,6 +195,7 @@ def fast_enough(rows: list[Row], targets: Targets) -> tuple[Limit, Row | None]:
         rows = with_time_per_token(rows) if rows else rows
     if missing := [name for name in targets if not any(known(row[name]) for row in rows)]:
         return _needs(*missing), None
+    rows = [row for row in rows if "queued" not in flags_of(row)] or rows
     quick = [row for row in rows if all(row[name] <= most for name, most in targets.items())]
     sound = [
         row

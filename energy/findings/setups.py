@@ -51,7 +51,9 @@ def with_setups(results: pd.DataFrame) -> pd.DataFrame:
     table = table.join(facts)
     missing = [name for name in (*_USUAL_FACTS, ORIGIN) if name not in table]
     table = table.assign(**dict.fromkeys(missing, math.nan))
-    table = table[["predicted" not in split_flags(cell) for cell in table["flags"]]].copy()
+    table = table[
+        [not {"predicted", "queued"} & split_flags(cell) for cell in table["flags"]]
+    ].copy()
     sweep = table.groupby(["run_id", "workload", "boundary"], dropna=False, sort=False).ngroup()
     priced = table["batch"].where(table["j_per_token"] > 0).astype(float)
     table["first_batch"] = priced.groupby(sweep).transform("min")

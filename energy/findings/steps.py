@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pandas as pd
 
+from energy.flags import VOIDS, flag_named, with_effect
 from energy.results.rows import Row, flags_of, known, measured, rows_of, unresolved
 from energy.results.sweeps import one_sweep
 from energy.words import capital, change, count, energy, figure, item, listed, percent
@@ -31,14 +32,18 @@ def finding(rows: list[Row]) -> str:
         text = _savings(by_batch)
     elif len(by_rate) > 1:
         text = _waiting(by_rate)
-    elif priced := measured(rows, "j_per_token"):
+    elif priced := by_batch or measured(rows, "j_per_token"):
         text = (
             f"each {item(priced[0]['workload'])} cost {energy(priced[0]['j_per_token'])}. "
             "A saving needs energy at two batch sizes."
         )
     else:
         return _speed_alone(rows)
-    return f"By this estimate, {text}" if "estimated" in flags_of(*rows) else capital(text)
+    # Of an estimate, only the speed was measured.
+    text = f"{_speed_up(rows)} By this estimate, {text}" if "estimated" in flags_of(*rows) else text
+    voids = [flag_named(name).reason for name in with_effect(VOIDS, flags_of(*rows))]
+    doubt = f"This may not be the work's energy: {'; '.join(voids)}. " if voids else ""
+    return doubt + capital(text.strip())
 
 
 def _ratios(before: Row, after: Row) -> tuple[float, float]:
@@ -76,8 +81,18 @@ def _savings(rows: list[Row]) -> str:
 
 
 def kernel_change_note(rows: list[Row]) -> str:
-    if not (sizes := [count(row["batch"]) for row in rows if "kernel_change" in flags_of(row)]):
-        return ""
+    """Where a step got shorter as the batch grew."""
+    sizes, odd = (
+        [count(row["batch"]) for row in rows if flag in flags_of(row)]
+        for flag in ("kernel_change", "superlinear")
+    )
+    if not sizes:
+        return (
+            f"At batch {listed(odd)} speed grew far more than the batch did. Batching cannot do "
+            "that, so a smaller size was held back, and the savings are overstated."
+            if odd
+            else ""
+        )
     return (
         f"At batch {listed(sizes)} a step took less time than with fewer sequences, so the "
         "software changed kernels: savings from there on are partly the kernel's doing, and no "
@@ -90,6 +105,7 @@ def saved(first: Row, row: Row) -> str:
     text = f"saved {percent(saving)}" if saving >= 0 else f"cost {percent(-saving)} more"
     doubts = ["not resolved"] if unresolved(row, "total_saving_pct") else []
     doubts += ["kernel change"] if "kernel_change" in flags_of(row) else []
+    doubts += ["overstated"] if "superlinear" in flags_of(row) else []
     return f"{text} ({', '.join(doubts)})" if doubts else text
 
 
@@ -116,11 +132,13 @@ def _speed_alone(rows: list[Row]) -> str:
     missing = "Savings need power_w or j_per_token."
     if rows[0]["meter"]:
         missing = "No power was measured, so energy is unknown."
-    timed = measured(rows, "batch", "tokens_per_s")
-    if len(timed) < 2:
-        return missing
+    return " ".join(filter(None, [_speed_up(rows), kernel_change_note(rows), missing]))
+
+
+def _speed_up(rows: list[Row]) -> str:
+    if len(timed := measured(rows, "batch", "tokens_per_s")) < 2:
+        return ""
     first, last = timed[0], timed[-1]
     gain = change(last["tokens_per_s"] / first["tokens_per_s"], "speed")
     link = "of" if "×" in gain else "as" if "same" in gain else "than"
-    text = f"Batch {count(last['batch'])} gave {gain} {link} batch {count(first['batch'])}."
-    return " ".join(filter(None, [text, kernel_change_note(timed), missing]))
+    return f"Batch {count(last['batch'])} gave {gain} {link} batch {count(first['batch'])}."

@@ -1,21 +1,19 @@
 """`energy.measure`: the energy of any block of code."""
 
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
-from energy.backend import Target, find_backend
-from energy.errors import EnergyError, UsageError
+from energy.errors import EnergyError
 from energy.flags import in_order
 from energy.machine import MachineWatch
-from energy.metering.burst import Burst, total_j
-from energy.metering.meters import recording
-from energy.metering.recorder import Recorder
-from energy.power.sensor import sensors_by_boundary
+from energy.metering.awake import awake
+from energy.metering.burst import Burst
+from energy.metering.candidates import Candidates
+from energy.metering.voids import Voids, asked_for
 from energy.settings import Settings
 from energy.settings.options import parse_options
 
@@ -66,12 +64,13 @@ class _Block:
 
     def __enter__(self) -> Measurement:
         with _pause(), ExitStack() as stack:
-            backend, target = find_backend("auto"), Target("any", pids=(os.getpid(),))
+            stack.enter_context(awake())
             say = logging.getLogger("energy").warning
-            self._recorder = stack.enter_context(recording(target, self._settings, backend, say))
-            self._reading, self._burst = _choose(self._recorder, self._boundary)
-            self._machine = MachineWatch(target)
-            self._stretches_j: list[float] = []
+            self._candidates = found = Candidates(stack, self._settings, self._boundary, say)
+            self._reading = Measurement("none", None)
+            if found.bursts:
+                self._name(found.bursts[0])
+            self._machine = MachineWatch(replace(found.target, kind="cpu"))
             self._seconds = 0.0
             self._error: EnergyError | None = None
             self._meters = stack.pop_all()
@@ -80,15 +79,31 @@ class _Block:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with _pause(leaving=self):
-            flags = self._machine.conditions().flags | (self._burst.flags if self._burst else set())
-            if self._error:
-                flags |= {"gap"}
-            elif self._burst:
-                self._reading.joules = total_j(self._stretches_j)
             self._reading.seconds = self._seconds
-            self._reading.flags = tuple(in_order(flags))
         if self._error and kind is None:  # the block's own exception comes first
             raise self._error
+
+    def _name(self, burst: Burst) -> None:
+        self._reading.meter, self._reading.boundary = burst.sensor.meter, burst.boundary
+
+    def _conclude(self) -> None:
+        flags = set(self._machine.conditions().flags)
+        try:
+            if self._error:
+                flags.add("gap")
+            elif self._candidates.bursts:
+                burst, rails, placement = self._candidates.working()
+                self._name(burst)
+                if not self._candidates.on_host(burst):
+                    flags -= {"shared_device", "throttled"}  # these are the CPU's
+                joules, raised = burst.result(rails)
+                flags |= raised | placement
+                named = replace(self._settings, meter=(burst.sensor.meter,))
+                Voids(asked_for(named if self._boundary else self._settings)).check(flags)
+                self._reading.joules = joules
+        except EnergyError as error:
+            self._error = error
+        self._reading.flags = tuple(in_order(flags))
 
     def settle(self, quiet_since_s: float) -> None:
         self._metering(lambda burst: burst.settle(quiet_since_s))
@@ -98,7 +113,7 @@ class _Block:
         self._start_s = perf_counter()
 
     def stop(self) -> None:
-        for meter in self._recorder.meters:
+        for meter in (m for recorder in self._candidates.recorders for m in recorder.meters):
             with suppress(RuntimeError):  # a device that has failed has no work left
                 meter.synchronise()
         self._seconds += perf_counter() - self._start_s
@@ -106,17 +121,18 @@ class _Block:
 
     def finish(self) -> None:
         if not self._error:
-            self._metering(lambda burst: self._stretches_j.append(burst.finish()))
+            self._metering(Burst.finish)
 
     def close(self) -> None:
         _open.blocks.remove(self)
-        self._meters.close()
+        with self._meters:
+            self._conclude()
 
     def _metering(self, step: Callable[[Burst], None]) -> None:
         """A sensor that dies must not interrupt the user's work, so it is reported at the end."""
         try:
-            if self._burst:
-                step(self._burst)
+            for burst in self._candidates.bursts:
+                step(burst)
         except EnergyError as error:
             self._error = self._error or error
 
@@ -140,18 +156,3 @@ def _pause(leaving: _Block | None = None) -> Iterator[None]:
             block.settle(quiet_since_s)
         for block in _open.blocks:
             block.start()
-
-
-def _choose(recorder: Recorder, asked: str | None) -> tuple[Measurement, Burst | None]:
-    sensors = recorder.sensors()
-    found = sensors_by_boundary(sensors)
-    if not found and not asked:
-        return Measurement("none", None), None
-    boundary = asked or next(iter(found))
-    if boundary not in found:
-        raise UsageError(
-            f"No meter in use covers the boundary {boundary!r}.",
-            f"Choose from {', '.join(found) or 'none'}, or name another --meter.",
-        )
-    sensor = found[boundary]
-    return Measurement(sensor.meter, boundary), Burst(recorder, boundary, sensors.index(sensor))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
-from energy.backend import Backend, Meter, Target, find_meter, loadable, meter_traits
+from energy.backend import Backend, Meter, Target, find_backend, find_meter, loadable, meter_traits
 from energy.errors import EnergyError, NoSensor, UsageError
 from energy.metering.recorder import Recorder
 from energy.settings import Settings
@@ -17,25 +17,42 @@ def recording(
     backend: Backend | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Recorder]:
-    """Record the meters that `settings` names, or else every one of the backend's that works."""
+    """Record the meters that `settings` names, or else those of the backend that see the work."""
     check_meters(settings.meter)
+    check_reach(target, settings)
     with ExitStack() as stack:
 
-        def start(name: str) -> Meter:
-            if target.remote and meter_traits(name).local:
-                raise UsageError(
-                    f"The server is on another machine, which the {name} meter cannot see.",
-                    "Run this on the server's machine, or use "
-                    "`--meter prometheus --prometheus URL`, or `--meter none` for speed alone.",
-                )
-            return stack.enter_context(closing(find_meter(name)(target, settings)))
+        def start(name: str, must_see: bool = False) -> Meter:
+            with ExitStack() as own:
+                meter = own.enter_context(closing(find_meter(name)(target, settings)))
+                if must_see and "wrong_device" in meter.sensor().flags:
+                    raise NoSensor(f"The {name} meter cannot see the work.")
+                stack.push(own.pop_all())
+            return meter
 
-        if settings.meter or not backend:
-            meters = [start(name) for name in settings.meter if name != "none"]
+        if (names := named_meters(settings)) or not backend:
+            meters = [start(name) for name in names if name != "none"]
         else:
-            names = _chosen_by_options(settings) or backend.meters
-            meters = _working_meters(start, names, backend.fallback_meter, say)
+            meters = _working_meters(start, _for_the_work(backend, target), say)
         yield stack.enter_context(Recorder(meters))
+
+
+def named_meters(settings: Settings) -> Sequence[str]:
+    """By `--meter`, or by an option that only one meter reads."""
+    options = {name: meter_traits(name).chosen_by for name in loadable("meter")}
+    return settings.meter or [n for n, by in options.items() if by and getattr(settings, by)]
+
+
+def check_reach(target: Target, settings: Settings) -> None:
+    names = named_meters(settings)
+    local = [name for name in names if name != "none" and meter_traits(name).local]
+    if target.remote and (local or not names):
+        which = f"the {local[0]} meter" if local else "this one's meters"
+        raise UsageError(
+            f"The server is on another machine, which {which} cannot see.",
+            "Run this on the server's machine, or use "
+            "`--meter prometheus --prometheus URL`, or `--meter none` for speed alone.",
+        )
 
 
 def check_meters(names: Sequence[str]) -> None:
@@ -54,39 +71,44 @@ def with_meters_of(recorder: Recorder, settings: Settings) -> Settings:
     return replace(settings, meter=tuple(s.meter for s in recorder.sensors()) or ("none",))
 
 
-def _chosen_by_options(settings: Settings) -> list[str]:
-    options = {name: meter_traits(name).chosen_by for name in loadable("meter")}
-    return [name for name, option in options.items() if option and getattr(settings, option)]
+def _for_the_work(backend: Backend, target: Target) -> Backend:
+    """A backend without meters is no hardware. Its work may be anywhere, so it is not estimated."""
+    if backend.meters:
+        return backend
+    hardware = find_backend(target.kind)
+    sensors = tuple(name for name in hardware.fallback_meters if not meter_traits(name).estimates)
+    return replace(hardware, fallback_meters=sensors)
 
 
 def _working_meters(
-    start: Callable[[str], Meter],
-    names: Sequence[str],
-    fallback: str | None,
-    say: Callable[[str], None],
+    start: Callable[[str, bool], Meter], backend: Backend, say: Callable[[str], None]
 ) -> list[Meter]:
-    meters, errors = [], []
-    for name in names:
+    meters: list[Meter] = []
+    errors: list[EnergyError] = []
+    for name in (*backend.meters, *backend.fallback_meters):
+        if (fallback := name not in backend.meters) and meters:
+            break
         try:
-            meters.append(start(name))
+            meters.append(start(name, fallback))
         except UsageError:
             raise
         except EnergyError as error:
             errors.append(error)
     # A sensor that is there but fails is worth a word; one that the machine lacks is not.
     broken = [error for error in errors if not isinstance(error, NoSensor)]
-    if meters:
-        for problem in broken:
-            say(f"Going on without one meter. {problem}")
-        return meters
-    if fallback:
+    if meters and meter_traits(meters[0].sensor().meter).estimates:
         say(f"{(broken or errors)[0].cause} Energy will be ESTIMATED, not measured.")
         for problem in broken:
             say(problem.remedy)
-        return [start(fallback)]
-    if broken or len(errors) == 1:
+    elif meters:
+        for problem in broken:
+            say(f"Going on without one meter. {problem}")
+    elif broken or len(backend.meters) == 1:
         raise (broken or errors)[0]
-    raise EnergyError(
-        f"This machine has no power sensor that works ({', '.join(names)} were tried).",
-        "`energy doctor` says why. `--meter estimate` estimates from CPU time instead.",
-    )
+    else:
+        tried = ", ".join((*backend.meters, *backend.fallback_meters))
+        raise EnergyError(
+            f"This machine has no power sensor that works ({tried} were tried).",
+            "`energy doctor` says why. `--meter estimate` estimates from CPU time instead.",
+        )
+    return meters

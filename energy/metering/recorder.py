@@ -3,8 +3,8 @@
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from time import perf_counter, sleep, time
-from typing import Self
+from time import perf_counter, process_time, sleep, time
+from typing import NamedTuple, Self
 
 from energy.backend import Conditions, Meter
 from energy.errors import EnergyError
@@ -15,10 +15,17 @@ from energy.power.trace import Trace
 
 POLL_S = 0.2
 STATE_S = 1.0  # between readings of temperature, clocks and utilisation
-STALL_S = 3.0  # this long without a poll means that the process or the machine was stopped
+PAUSE_S = 1.0  # this long without a poll means that the process or the machine was stopped
 PATIENCE_S = 20.0  # how long a sensor may stay silent, beyond its own lag
 
 Sink = Callable[[str, list[Reading]], None]  # takes a meter's name and its new readings
+
+
+class Pause(NamedTuple):
+    start_s: float
+    end_s: float
+    seconds: float  # by the wall clock: `perf_counter` may stand still while the machine sleeps
+    cpu_s: float  # that this process used meanwhile
 
 
 class Recorder:
@@ -30,8 +37,8 @@ class Recorder:
         self._names = [meter.sensor().meter for meter in meters]
         self._readings: dict[tuple[str, str], list[Reading]] = defaultdict(list)
         self._states: deque[tuple[float, list[DeviceState]]] = deque(maxlen=3600)
-        self._stalls: list[tuple[float, float]] = []
-        self._polled = perf_counter(), time()
+        self._pauses: list[Pause] = []
+        self._polled = perf_counter(), time(), process_time()
         self._error: Exception | None = None
         self._lock = threading.RLock()
         self._stop = threading.Event()
@@ -65,6 +72,7 @@ class Recorder:
             frozenset(flag for one in each for flag in one.flags),
             {name: value for one in each for name, value in one.facts.items()},
             tuple(card for one in each for card in one.cards),
+            each[0].other_cores,
         )
 
     def poll(self) -> None:
@@ -72,10 +80,10 @@ class Recorder:
         with self._lock:
             if self._error:
                 raise self._error
-            # `perf_counter` stands still while the machine sleeps; the wall clock does not.
-            before, self._polled = self._polled, (perf_counter(), time())
-            if max(self._polled[0] - before[0], self._polled[1] - before[1]) > STALL_S:
-                self._stalls.append((before[0], self._polled[0]))
+            before, self._polled = self._polled, (perf_counter(), time(), process_time())
+            *passed_s, cpu_s = (now - then for then, now in zip(before, self._polled, strict=True))
+            if max(passed_s) > PAUSE_S:
+                self._pauses.append(Pause(before[0], self._polled[0], max(passed_s), cpu_s))
             for name, meter in zip(self._names, self.meters, strict=True):
                 readings = meter.poll()
                 for reading in readings:
@@ -119,9 +127,9 @@ class Recorder:
         with self._lock:
             return [devices for time_s, devices in self._states if start_s <= time_s <= end_s]
 
-    def stalled(self, start_s: float, end_s: float) -> bool:
-        """Was this process stopped, or the machine asleep, between these times?"""
-        return any(begin < end_s and end > start_s for begin, end in self._stalls)
+    def pauses(self, start_s: float, end_s: float) -> list[Pause]:
+        """When this process was stopped, or the machine asleep, between these times."""
+        return [pause for pause in self._pauses if pause.start_s < end_s and pause.end_s > start_s]
 
     def forget(self, before_s: float) -> None:
         """Drop the readings that no span from this time on needs."""

@@ -1,12 +1,10 @@
 """Checks on a sensor: against its energy counter, for a stuck reading, and for a wrong unit."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 
-from energy.power.integrate import Power, Spans
+from energy.power.integrate import Power, Spans, added
 from energy.power.sensor import Sensor
-from energy.power.trace import Span
 
 COUNTER_TOLERANCE = 0.05
 COUNTER_STEP_S = 0.1  # NVML's counter moves in steps, so each edge can be off by one
@@ -27,22 +25,20 @@ def counted_j(first_j: float | None, last_j: float | None) -> float | None:
     return None if first_j is None or last_j is None or last_j < first_j else last_j - first_j
 
 
-def counter_disagrees(counter_j: float | None, power: Power, seconds: float) -> bool:
+def counter_disagrees(
+    counter_j: float | None, power: Power, seconds: float, reads: int = 1
+) -> bool:
     if counter_j is None or math.isnan(power.watts):
         return False
-    allowed_j = power.watts * (COUNTER_TOLERANCE * seconds + COUNTER_STEP_S)
+    allowed_j = power.watts * (COUNTER_TOLERANCE * seconds + reads * COUNTER_STEP_S)
     return abs(counter_j - power.watts * seconds) > allowed_j
 
 
 def frozen_rails(spans: Sequence[Spans]) -> Spans:
     """The rails whose reading stood still, each with the sum of its spans."""
-    total: dict[tuple[str, str], Span] = defaultdict(Span)
-    for found in spans:
-        for key, span in found.items():
-            total[key] += span
     return {
         key: span
-        for key, span in total.items()
+        for key, span in added(spans).items()
         if span.min_w == span.max_w
         or span.held_s > MOSTLY * span.covered_s
         or span.held_decimals_s >= STUCK_S

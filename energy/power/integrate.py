@@ -1,7 +1,8 @@
 """From the spans of a sensor's rails to the power at one boundary, with what is wrong with it."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from energy.power.sensor import Sensor
@@ -45,6 +46,14 @@ class Coverage:
 class Power:
     watts: float  # NaN if the readings do not cover the time
     flags: frozenset[str]
+
+
+def added(each: Iterable[Spans]) -> Spans:
+    total: dict[tuple[str, str], Span] = defaultdict(Span)
+    for spans in each:
+        for key, span in spans.items():
+            total[key] += span
+    return total
 
 
 def longest_bridge_s(sensor: Sensor) -> float:

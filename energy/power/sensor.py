@@ -75,6 +75,8 @@ def sensors_by_boundary(sensors: Iterable[Sensor]) -> dict[str, Sensor]:
     for sensor in sensors:
         for boundary in sensor.boundaries:
             found.setdefault(boundary, sensor)
+    if next(iter(found), None) == "chip" and "module" in found:  # decode is mostly memory traffic
+        return {"module": found["module"]} | found
     return found
 
 

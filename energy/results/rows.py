@@ -79,12 +79,12 @@ def by_run(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def measured(rows: list[Row], *needed: str) -> list[Row]:
-    """The rows that are not predictions, and have a figure above zero in each of these columns."""
-    return [
-        row
-        for row in rows
-        if "predicted" not in flags_of(row) and all(row[name] > 0 for name in needed)
-    ]
+    """The rows that are not predictions, and have a figure above zero in each of these columns.
+
+    A row whose requests queued has not the batch that it names.
+    """
+    unfit = {"predicted", "queued"} if "batch" in needed else {"predicted"}
+    return [r for r in rows if not unfit & flags_of(r) and all(r[name] > 0 for name in needed)]
 
 
 def known(value: float) -> bool:

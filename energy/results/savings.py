@@ -20,6 +20,7 @@ from energy.results.rows import (
     flags_of,
     known,
     load_key,
+    measured,
     row_of,
     rows_of,
     stated,
@@ -32,6 +33,7 @@ from energy.workloads import workload_of
 Rounds = Mapping[float, float]  # a value for each round, by its number
 
 SHORTER_STEP = 0.02  # the least fall in a step's time that is worth a flag
+FAR_SHORTER_STEP = 1.3  # so many times quicker, it is flagged whatever its interval
 
 _ESTIMATED = [name for name in WITH_INTERVAL if BY_NAME[name].role is Role.DERIVED]
 _WHOLE = [column.name for column in COLUMNS if column.type == "integer"]
@@ -61,7 +63,7 @@ def summarise_rows(rounds: Iterable[Row]) -> list[Row]:
     results = []
     for loads in sweeps.values():
         points = [_pool(loads[load]) for load in sorted(loads)]
-        sized = [p for p in points if known(p.row["batch"]) and "predicted" not in flags_of(p.row)]
+        sized = [point for point in points if measured([point.row], "batch")]
         _add_savings([point for point in sized if point.energies])
         _flag_shorter_steps([point for point in sized if point.speeds])
         results += [_within_bounds(_with_given_intervals(point)) for point in points]
@@ -165,15 +167,18 @@ def _add_savings(points: list[_Point]) -> None:
 
 
 def _flag_shorter_steps(points: list[_Point]) -> None:
-    """More sequences are more work, so a quicker step means that the software changed kernels."""
+    """More sequences are more work, so a quicker step means a change of kernels, or a fault."""
     for before, point in pairwise(points):
-        if workload_of(point.row["workload"]).served:
-            return
+        changed = far = False
         for other in (before, points[0]):
             gain, half = _ratio(point.speeds, other.speeds)
             sizes = point.row["batch"] / other.row["batch"]
-            if gain - half > sizes and gain > sizes * (1 + SHORTER_STEP):
-                point.row.update(with_flags(point.row, kernel_change=True))
+            changed |= gain - half > sizes and gain > sizes * (1 + SHORTER_STEP)
+            far |= gain > sizes * FAR_SHORTER_STEP
+        changed &= not workload_of(point.row["workload"]).served
+        point.row.update(
+            with_flags(point.row, kernel_change=changed, superlinear=far and not changed)
+        )
 
 
 def _ratio(above: Rounds, below: Rounds) -> tuple[float, float]:

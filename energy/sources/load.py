@@ -28,6 +28,7 @@ from energy.sources.runs import (
 )
 from energy.sources.shipped import shipped_ids, shipped_rows
 from energy.store.folder import MANIFEST, RESULTS
+from energy.store.place import how_to_resume
 
 Source = pd.DataFrame | str | PathLike[str]
 
@@ -104,7 +105,7 @@ def _open_folder(folder: Path) -> OpenedRun:
     if not run.rows:
         raise EnergyError(
             f"{folder} has no finished window yet.",
-            f"Continue it with `energy run --resume {folder}`.",
+            f"Continue it with: {how_to_resume(folder)}",
         )
     return run
 

@@ -26,7 +26,7 @@ def origin_s(log: PowerLog, manifest: Manifest, windows: Sequence[WindowRow]) ->
     if "assumed_period" in log.sensor.flags:
         raise EnergyError(
             "The log has no times, so it cannot be laid over the run's windows.",
-            "Record it with a time on each row.",
+            "Give the seconds between its readings as --period, or record it with times.",
         )
     if log.clock.unsure_date:
         raise EnergyError(

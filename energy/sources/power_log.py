@@ -23,6 +23,7 @@ from energy.store.folder import (
     MANIFEST,
     POWER,
     RESULTS,
+    SPOILED,
     WINDOWS,
     read_manifest,
     read_windows,
@@ -59,6 +60,7 @@ def apply_power_log(
     windows = [
         w | {edge: w[edge] + ahead_s[w["part"]] for edge in ("start_s", "end_s")}
         for w in counted(manifest, read_windows(folder))
+        if w["kind"] != SPOILED
     ]
     shift_s = origin_s(log, manifest, windows) + (offset_s or 0.0)
     # Rails are numbered, since a log may name its devices by serial number.
@@ -95,7 +97,7 @@ def _finished(folder: Path) -> Manifest:
     manifest = read_manifest(folder)
     if manifest.status != "complete":
         raise EnergyError(
-            f"{folder} is not finished.", f"Continue it with `energy run --resume {folder}`."
+            f"{folder} is not finished.", f"Continue it with: {place.how_to_resume(folder)}"
         )
     if is_modified(folder, manifest):
         raise EnergyError(

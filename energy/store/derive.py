@@ -18,6 +18,7 @@ from energy.results.columns import TOOL, WINDOW_FIGURES
 from energy.results.quality import flag_results
 from energy.results.savings import half_width, summarise
 from energy.store.folder import (
+    SPOILED,
     Traces,
     WindowRow,
     read_manifest,
@@ -47,6 +48,7 @@ def read_rounds(folder: Path, manifest: Manifest) -> pd.DataFrame:
 
 
 def counted(manifest: Manifest, windows: Iterable[WindowRow]) -> list[WindowRow]:
+    """Those of the engine's last path, spoiled ones included."""
     parts = {part.number for part in manifest.parts if not part.discarded}
     return [window for window in windows if window["part"] in parts]
 
@@ -85,12 +87,15 @@ def _rounds(
         "source": TOOL,
         "tool_version": manifest.tool_version,
     }
-    frozen = checks.frozen_rails(spans)
+    sound = [pair for pair in zip(windows, spans, strict=True) if pair[0]["kind"] != SPOILED]
+    lost = {_load(window) for window in windows if window["kind"] == SPOILED}
+    frozen = _frozen_rails(sound)
     idle: dict[str, list[float]] = defaultdict(list)
     rows: list[dict[str, Any]] = []
-    for window, found in zip(windows, spans, strict=True):
+    for window, found in sound:
         seconds = window["end_s"] - window["start_s"]
         flags = run_flags | split_flags(window.get("flags"))
+        flags |= {"spoiled_windows"} if _load(window) in lost else set()
         row = constant | {
             name: window[name]
             for name in ("round", "batch", "rate_per_s", *WINDOW_FIGURES)
@@ -114,6 +119,19 @@ def _rounds(
             rows.append(row | measured | {"flags": join_flags(flags | own)})
     at_rest = {boundary: _idle_columns(watts) for boundary, watts in idle.items() if watts}
     return pd.DataFrame([row | at_rest.get(row.get("boundary", ""), {}) for row in rows])
+
+
+def _load(window: WindowRow) -> tuple[object, object]:
+    return window.get("batch"), window.get("rate_per_s")
+
+
+def _frozen_rails(windows: Sequence[tuple[WindowRow, Spans]]) -> Spans:
+    """A board at its limit holds one value, but a sensor that falls when the work ends is alive."""
+    frozen = checks.frozen_rails([found for _, found in windows])
+    last = windows[-1][1] if len(windows) > 1 and windows[-1][0]["kind"] == "idle" else {}
+    before = windows[-2][1] if last else {}
+    fell = {key for key in last.keys() & before.keys() if last[key].max_w < before[key].min_w}
+    return {key: span for key, span in frozen.items() if key not in fell}
 
 
 def _idle_columns(watts: list[float]) -> dict[str, float]:

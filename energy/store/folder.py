@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from energy.errors import EnergyError, first_line
+from energy.flags import join_flags, split_flags
 from energy.power.sensor import DeviceState
 from energy.power.trace import Trace
 from energy.results.columns import WINDOW_FIGURES
@@ -25,10 +26,12 @@ WINDOW_FIELDS = [
     *WINDOW_FIGURES,
     "flags",
     *DeviceState._fields,
+    "other_cores",
 ]
 CHUNK_BYTES = 4 << 20
 
-WindowRow = dict[str, Any]  # keyed by WINDOW_FIELDS; `kind` is idle or work; no key if empty
+WindowRow = dict[str, Any]  # keyed by WINDOW_FIELDS; no key if empty
+SPOILED = "spoiled"  # the `kind` of a window that counts as neither idle nor work
 Traces = dict[tuple[int, str, str], Trace]  # by part, meter and rail
 
 
@@ -61,10 +64,17 @@ def read_windows(folder: Path) -> list[WindowRow]:
                     raise ValueError(f"row {len(rows) + 1} is not a window")
                 if row["kind"] == "work" and not {"round", "tokens"} <= row.keys():
                     raise ValueError(f"row {len(rows) + 1} lacks its round or tokens")
-                rows.append(row)
+                # Up to 0.2, a suspension was stored as `gap`, which nothing else stored.
+                slept = "gap" in split_flags(row.get("flags"))
+                rows.append(spoiled(row, "suspended") if slept else row)
     except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
         raise _damaged(folder / WINDOWS, error) from error
     return rows
+
+
+def spoiled(window: WindowRow, *causes: str) -> WindowRow:
+    flags = join_flags(split_flags(window.get("flags")).union(causes))
+    return window | {"kind": SPOILED, "flags": flags}
 
 
 def read_power(folder: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Traces]:

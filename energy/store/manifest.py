@@ -75,6 +75,7 @@ class Manifest:
     sha256: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = field(default_factory=dict)
     seal: str | None = None  # a digest of this file, once the run is complete
     digests: dict[str, str] = field(default_factory=dict)  # of withheld settings
+    meter_named: bool = True  # by the user; `settings` has the meters that started
     tool_version: str = VERSION
     format_version: int = FORMAT_VERSION
 

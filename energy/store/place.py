@@ -1,17 +1,21 @@
 """Where a run folder goes, and who may write it."""
 
 import re
+import shlex
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from energy.errors import EnergyError
-from energy.store.folder import MANIFEST, POWER, WINDOWS
+from energy.settings.options import OPTIONS, option_name
+from energy.store.folder import MANIFEST, POWER, WINDOWS, read_manifest
 from energy.store.writer import writing
+from energy.words import listed
 
 DEFAULT_PARENT = Path("runs")
 LOCK = ".lock"
@@ -28,13 +32,35 @@ def check_new(out: Path | None) -> None:
     if out and holds_run(out):
         raise EnergyError(
             f"{out} already holds a run, and runs are never overwritten.",
-            f"Choose another --out, or continue it with `energy run --resume {out}`.",
+            f"Choose another --out, or continue it with: {how_to_resume(out)}",
         )
     with writing(folder):
         if out and out.is_dir() and not all(map(_left_by_a_crash, out.iterdir())):
             raise EnergyError(f"{out} is not empty.", "Give --out a new or empty folder.")
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
+
+
+def how_to_resume(
+    folder: Path, given: Mapping[str, Any] | None = None, repeats: int | None = None
+) -> str:
+    """A command that runs as it stands; or words, if that would have to show what is private.
+
+    The folder holds no path, host or key, and no consent. Of those, `given` paths are shown.
+    """
+    given, needed = given or {}, []
+    with suppress(EnergyError):
+        manifest = read_manifest(folder)
+        trusting = ["trust_remote_code"] if manifest.settings.get("trust_remote_code") else []
+        needed = [name for name in (*manifest.withheld, *trusting) if name in OPTIONS]
+    words = ["--resume", str(folder), *(["--repeats", str(repeats)] if repeats else [])]
+    shown = [n for n in needed if n in given and (OPTIONS[n].path or not OPTIONS[n].metavar)]
+    if hidden := [option_name(name) for name in needed if name not in shown]:
+        own = listed(hidden)
+        return f"the run's own command, for its {own}, with {shlex.join(words)} in place of --out"
+    for name in shown:
+        words += [option_name(name), *([str(given[name])] if OPTIONS[name].path else [])]
+    return shlex.join(["energy", "run", *words])
 
 
 def create(out: Path | None, *name_parts: object) -> Path:

@@ -5,7 +5,7 @@ import io
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,6 +47,21 @@ class RunWriter:
             self._power.sync()
             self._windows.append([[row.get(name) for name in self._window_fields]])
             self._windows.sync()
+
+    def change_windows(self, changes: Mapping[float, WindowRow]) -> None:
+        """Replace the kind and flags of stored windows, known by their `start_s`."""
+        path, by_start = self.folder / WINDOWS, {stored(s): row for s, row in changes.items()}
+        with writing(path):
+            rows = list(csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig"))))
+            for row in rows:
+                new = by_start.get(float(row["start_s"]))
+                if new and int(row["part"]) == new["part"]:
+                    row |= {name: new[name] for name in ("kind", "flags")}
+            self._windows.close()  # Windows replaces no open file
+            try:
+                replace_file(path, _lines([self._window_fields, *(row.values() for row in rows)]))
+            finally:
+                self._windows = _Log(path, self._window_fields)
 
     def save_manifest(self) -> None:
         replace_file(self.folder / MANIFEST, to_json(self.manifest.to_document()))
@@ -122,6 +137,14 @@ def _widen(path: Path, fields: list[str]) -> list[str]:
     return names + added
 
 
+def _lines(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [stored(cell) if isinstance(cell, float) else cell for cell in row] for row in rows
+    )
+    return text.getvalue()
+
+
 class _Log:
     """A CSV file that only grows, unbuffered. A line cut off by a crash is removed on opening."""
 
@@ -135,11 +158,7 @@ class _Log:
             self.append([header])
 
     def append(self, rows: Iterable[Sequence[object]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            [stored(cell) if isinstance(cell, float) else cell for cell in row] for row in rows
-        )
-        data = text.getvalue().encode()
+        data = _lines(rows).encode()
         with self._lock:
             while data:
                 data = data[self._file.write(data) :]

@@ -1,6 +1,7 @@
 """Which window comes next. A pure function of the windows so far, so a resumed run agrees."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -8,12 +9,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from energy.flags import SPOILS, VOIDS, split_flags, with_effect
 from energy.results.quality import relative_width_pct
 from energy.settings import Settings
 from energy.settings.batches import AUTO_SIZES, FIRST_SIZES
-from energy.store.folder import WindowRow
+from energy.store.folder import SPOILED, WindowRow
 
 LEAST_ROUNDS = 3
+TRIES = 3  # at each window, in each start or resume
 GAIN = 0.03  # a smaller gain on the best so far does not count as one
 
 
@@ -46,9 +49,14 @@ def next_step(
     largest: float,
     results: Callable[[], pd.DataFrame],
     spent_s: float,
+    part: int,
 ) -> Step | None:
     """The next window to measure, or None at the end. `largest` is the limit found so far."""
-    done = {(w["round"], Load.of(w)) for w in windows}
+    spoilt = [w for w in windows if w["kind"] == SPOILED and "round" in w]
+    tries = Counter(_slot(w) for w in spoilt if w["part"] == part)
+    done = {_slot(w) for w in windows if w["kind"] == "work"}
+    done |= {slot for slot, number in tries.items() if number >= TRIES}
+    begun = max((w.get("round", 0) for w in windows), default=0)
     loads = loads_of(settings, largest)
     if not loads:
         return None
@@ -59,7 +67,7 @@ def next_step(
         missing = [load for load in order if (number, load) not in done]
         if not missing:
             continue
-        if number > planned and len(missing) == len(loads):
+        if number > max(planned, begun):
             next_end_s = spent_s + spent_s / (number - 1)
             if settings.repeats or next_end_s > settings.max_time:
                 return None
@@ -68,8 +76,27 @@ def next_step(
         if settings.batch is None and largest == math.inf:  # the climb's end is not known yet
             known = max(len(FIRST_SIZES), len(done) + 1)
             return Step(number, missing[0], max(planned * known - len(done), 1))
-        return Step(number, missing[0], len(missing) + max(planned - number, 0) * len(loads))
+        # A spoiled window waits for the end of its round, by when the trouble may have passed.
+        load = min(missing, key=lambda load: tries[number, load])
+        return Step(number, load, len(missing) + max(planned - number, 0) * len(loads))
     raise AssertionError
+
+
+def holes(windows: Sequence[WindowRow]) -> dict[tuple[int, Load], WindowRow]:
+    """By round and load, the last try at each window that has no sound one."""
+    done = {_slot(w) for w in windows if w["kind"] == "work"}
+    return {_slot(w): w for w in windows if "round" in w and _slot(w) not in done}
+
+
+def causes_of(windows: Sequence[WindowRow]) -> list[str]:
+    """The flags that spoiled these windows, the most frequent first."""
+    flags = (split_flags(w.get("flags")) for w in windows if w["kind"] == SPOILED)
+    causes = (name for own in flags for name in with_effect(SPOILS, own) or with_effect(VOIDS, own))
+    return [name for name, _ in Counter(causes).most_common()]
+
+
+def _slot(window: WindowRow) -> tuple[int, Load]:
+    return window["round"], Load.of(window)
 
 
 def main_boundary(results: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Whether a begun run may be continued with these options on this device."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -8,17 +9,18 @@ from typing import Any
 
 from energy.backend import Backend, find_backend, find_engine
 from energy.errors import EnergyError, UsageError
-from energy.flags import Effect, flag_named, in_order, split_flags
+from energy.flags import DESCRIBES, flag_named, in_order, split_flags, with_effect
 from energy.results.columns import BY_NAME, column_of
 from energy.settings import Settings, private
 from energy.settings.changes import describe_changes, fixed
 from energy.settings.options import OPTIONS, as_text, digests, option_name, parse_option, storable
 from energy.store.derive import counted
-from energy.store.folder import MANIFEST, damaged, read_windows
+from energy.store.folder import MANIFEST, SPOILED, damaged, read_windows
 from energy.store.identity import setup_of
 from energy.store.manifest import Manifest
 from energy.store.seal import is_modified
 from energy.sweep.choice import with_engine
+from energy.sweep.plan import Load, holes
 from energy.words import listed
 
 _START_ANEW = "start a new run with `--out`"
@@ -59,22 +61,24 @@ def stored_settings(
 
 
 def has_work_left(folder: Path, manifest: Manifest, given: Mapping[str, Any]) -> bool:
-    """A finished run has, if `--repeats` asks for more rounds than it holds."""
-    wanted = given.get("repeats")
+    """A finished run has, if a window stayed spoiled, or `--repeats` asks for more rounds."""
+    wanted, windows = given.get("repeats"), counted(manifest, read_windows(folder))
+    begun = max((window.get("round", 0) for window in windows), default=0)
     if wanted is None or wanted == manifest.settings.get("repeats"):
-        return manifest.status != "complete"
-    begun = max((w.get("round", 0) for w in counted(manifest, read_windows(folder))), default=0)
+        wanted = begun
     if wanted < begun:
         raise UsageError(
             f"This run has {begun} rounds already, so --repeats cannot be {wanted}.",
             "Give a larger number to add rounds.",
         )
-    if manifest.status == "complete" and wanted > begun and is_modified(folder, manifest):
+    largest = Load.of(manifest.limit).size if manifest.limit else math.inf
+    more = wanted > begun or any(load.size <= largest for _, load in holes(windows))
+    if manifest.status == "complete" and more and is_modified(folder, manifest):
         raise EnergyError(
             f"{folder} was edited after it finished, so no round is added to it.",
             f"Restore the original folder, or {_START_ANEW}.",
         )
-    return manifest.status != "complete" or wanted > begun
+    return manifest.status != "complete" or more
 
 
 def require_withheld(manifest: Manifest, given: Mapping[str, Any]) -> None:
@@ -98,12 +102,9 @@ def check_same_setup(folder: Path, begun: Manifest, start: Manifest, flags: Set[
             f"but here they are {now.get('prompt_set')!r}.",
             f"Finish it with the release that began it, or {_START_ANEW}.",
         )
-    changes = [
-        f"{_worded(name)} {_shown(name, was)}, but here it is {_shown(name, now)}"
-        for name in sorted(names - {"label"}, key=lambda name: (name not in BY_NAME, name))
-        if was.get(name) != now.get(name)
-    ]
-    if not changes and (windows := counted(begun, read_windows(folder))):
+    changes = setup_changes(was, now, names)
+    windows = [w for w in counted(begun, read_windows(folder)) if w["kind"] != SPOILED]
+    if not changes and windows:
         before = _describing(begun, split_flags(windows[-1].get("flags")))
         changes = [
             f"{'' if name in before else 'no '}flag {name}, but here "
@@ -117,10 +118,18 @@ def check_same_setup(folder: Path, begun: Manifest, start: Manifest, flags: Set[
         )
 
 
+def setup_changes(was: Mapping[str, Any], now: Mapping[str, Any], names: Set[str]) -> list[str]:
+    return [
+        f"{_worded(name)} {_shown(name, was)}, but here it is {_shown(name, now)}"
+        for name in sorted(names - {"label"}, key=lambda name: (name not in BY_NAME, name))
+        if was.get(name) != now.get(name)
+    ]
+
+
 def _describing(manifest: Manifest, flags: Set[str]) -> set[str]:
     sensors = manifest.parts[-1].sensors
     every = {*manifest.flags, *flags}.union(*(sensor.flags for sensor in sensors))
-    return {name for name in every if flag_named(name).effect is Effect.DESCRIBES}
+    return set(with_effect(DESCRIBES, every))
 
 
 def _worded(name: str) -> str:

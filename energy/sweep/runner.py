@@ -3,28 +3,27 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 
-import pandas as pd
-
-from energy.backend import Engine, Pace, Visit, meter_traits
+from energy.backend import Conditions, Engine, Pace, Visit, meter_traits
 from energy.errors import TooLarge
-from energy.flags import join_flags
 from energy.machine import MachineWatch
 from energy.metering.device_state import state_columns, waits_for_host
 from energy.metering.recorder import Recorder
 from energy.power.checks import counted_j
+from energy.results.quality import is_not_raised
+from energy.results.rows import flags_of, rows_of
 from energy.settings import Settings
 from energy.settings.batches import FIRST_SIZES
-from energy.store.derive import counted, results_of, window_spans
-from energy.store.folder import WindowRow, read_power, read_windows
-from energy.store.writer import RunWriter
+from energy.store.folder import WindowRow
 from energy.sweep.duration import IDLE_S, SETTLE_S, estimate, warm_up_limit_s
+from energy.sweep.ledger import Ledger
 from energy.sweep.observer import Observer
-from energy.sweep.plan import Load, Step, loads_of, next_step, stopped_improving
+from energy.sweep.plan import Load, Step, loads_of, main_boundary, next_step, stopped_improving
 from energy.sweep.warm_up import WarmUp
-from energy.words import time_span
+from energy.words import count, time_span
 
 
 class _Edges:
@@ -56,15 +55,13 @@ class Runner:
         settings: Settings,
         engine: Engine,
         recorder: Recorder,
-        writer: RunWriter,
+        ledger: Ledger,
         observer: Observer,
     ) -> None:
         self._settings, self._engine, self._recorder = settings, engine, recorder
-        self._writer, self._observer = writer, observer
-        self._manifest = writer.manifest
-        self._part = writer.manifest.parts[-1]
-        self._windows = counted(writer.manifest, read_windows(writer.folder))
-        self._spans = window_spans(self._windows, read_power(writer.folder))
+        self._ledger, self._writer, self._observer = ledger, ledger.writer, observer
+        self._manifest = ledger.writer.manifest
+        self._part = self._manifest.parts[-1]
         self._slow = {name for name in settings.meter if meter_traits(name).sets_window}
         self._machine = MachineWatch(engine.target)
 
@@ -72,8 +69,16 @@ class Runner:
         self._recorder.sink = partial(self._writer.add_readings, self._part.number)
         if self._next():
             self._announce()
+            self._conditions()  # those of the loading are no window's
             self._idle()
             self._warm_up()
+        self._rounds()
+        while self._recorder.meters and self._ledger.lacks_last_idle():
+            self._idle()
+            self._rounds()  # it may have shown that earlier windows were spoiled
+        self._ledger.check_any_sound()
+
+    def _rounds(self) -> None:
         while step := self._next():
             done = len(self._work())
             self._observer.doing(f"Round {step.round}, {step.load}", done, done + step.remaining)
@@ -81,8 +86,8 @@ class Runner:
                 self._visit(step)
             except TooLarge as error:
                 self._hit_memory_limit(step.load, error)
-        if self._windows and self._windows[-1]["kind"] == "work":
-            self._idle()
+            else:
+                self._stop_at_queue(step.load)
 
     def _announce(self) -> None:
         smallest, pace = self._loads()[0].batch or 1, None
@@ -118,23 +123,30 @@ class Runner:
         return loads_of(self._settings, self._largest())
 
     def _work(self) -> list[WindowRow]:
-        return [window for window in self._windows if window["kind"] == "work"]
-
-    def _results(self) -> pd.DataFrame:
-        return results_of(self._manifest, self._windows, self._spans)
+        return [window for window in self._ledger.windows if window["kind"] == "work"]
 
     def _next(self) -> Step | None:
         work = self._work()
         climbing = self._settings.batch is None and work and not self._manifest.limit
-        if climbing and stopped_improving(self._results()):
+        if climbing and stopped_improving(self._ledger.results()):
             self._set_limit(
                 Load.of(work[-1]), "flat", "speed and energy stopped improving for two sizes"
             )
-        return next_step(self._settings, work, self._largest(), self._results, self._spent_s())
+        step = self._planned()
+        last = max((window.get("round", 0) for window in self._ledger.windows), default=0)
+        if not step or step.round > last:
+            self._ledger.review(round_is_over=True, last=not step)
+            step = self._planned()
+        return step
+
+    def _planned(self) -> Step | None:
+        windows, results = self._ledger.windows, self._ledger.results
+        largest, spent_s = self._largest(), self._spent_s()
+        return next_step(self._settings, windows, largest, results, spent_s, self._part.number)
 
     def _spent_s(self) -> float:
         """The time spent measuring, over all parts, without their warm-ups."""
-        ends = {window["part"]: window["end_s"] for window in self._windows}
+        ends = {window["part"]: window["end_s"] for window in self._ledger.windows}
         parts = [part for part in self._manifest.parts if part.number in ends]
         return float(sum(max(ends[p.number] - p.clock_s - p.warm_up_s, 0) for p in parts))
 
@@ -155,7 +167,8 @@ class Runner:
         self._recorder.wait_for(start_s + seconds)
         self._recorder.note_state()
         state = state_columns(self._recorder.states(start_s, perf_counter()))
-        self._store({"kind": "idle", "start_s": start_s, "end_s": start_s + seconds} | state, set())
+        row = {"kind": "idle", "start_s": start_s, "end_s": start_s + seconds} | state
+        self._store(row, set(), lead_in_s)
 
     def _visit(self, step: Step) -> None:
         lead_in_s, seconds = self._timing(self._settings.window)
@@ -178,28 +191,44 @@ class Runner:
             **state_columns(states),
         }
         self._recorder.wait_for(window.end_s)
-        self._store({k: v for k, v in row.items() if v is not None}, flags | window.flags)
+        self._store(row, flags | window.flags, lead_in_s)
 
-    def _conditions(self) -> set[str]:
-        """The flags for the time since the last call."""
-        conditions = self._recorder.conditions_with(self._machine)
-        self._part.conditions |= conditions.facts
-        return set(conditions.flags)
+    def _conditions(self) -> Conditions:
+        """For the time since the last call."""
+        found = self._recorder.conditions_with(self._machine)
+        its: Conditions = getattr(self._engine, "conditions", Conditions)()
+        return replace(found, flags=found.flags | its.flags)
 
-    def _store(self, row: WindowRow, flags: set[str]) -> None:
-        flags |= self._conditions()
-        if self._recorder.stalled(row["start_s"], row["end_s"]):
-            flags.add("gap")
+    def _store(self, row: WindowRow, flags: set[str], lead_in_s: float) -> None:
+        conditions = self._conditions()
+        flags |= conditions.flags
+        if self._recorder.pauses(row["start_s"] - lead_in_s, row["end_s"]):
+            flags.add("suspended")
         sensors = self._recorder.sensors()
         if sum(s.dropped for s in sensors) > sum(s.dropped for s in self._part.sensors):
             flags.add("dropped_readings")
         self._part.sensors = sensors
-        row |= {"part": self._part.number, "flags": join_flags(flags)}
-        self._writer.save_manifest()
-        self._writer.add_window(row)
-        self._windows.append(row)
-        self._spans.append(self._recorder.spans(row["start_s"], row["end_s"]))
+        row |= {"part": self._part.number, "other_cores": conditions.other_cores}
+        spans = self._recorder.spans(row["start_s"], row["end_s"])
         self._recorder.forget(row["end_s"])
+        stated = {name: value for name, value in row.items() if value is not None}
+        self._ledger.add(stated, spans, flags, conditions.facts)
+
+    def _stop_at_queue(self, load: Load) -> None:
+        """A larger size would only make the queue longer."""
+        if "peak_batch" not in self._ledger.windows[-1] or self._ledger.windows[-1]["round"] > 1:
+            return
+        rows = [
+            r for r in rows_of(main_boundary(self._ledger.results())) if r["batch"] <= load.size
+        ]
+        if not rows or rows[-1]["batch"] != load.batch or "queued" not in flags_of(rows[-1]):
+            return
+        remedy = self._ledger.voids.remedy("queued")
+        most = f"the server decoded at most {count(rows[-1]['peak_batch'])} at once"
+        self._observer.say(f"At {load}, {most}, and queued the rest. {remedy}")
+        if rows[1:] and is_not_raised(rows[-2], rows[-1]):
+            before = Load(round(rows[-2]["batch"]))
+            self._set_limit(before, "queue", f"at {load}, {most}. {remedy.rstrip('.')}")
 
     def _hit_memory_limit(self, load: Load, error: TooLarge) -> None:
         smaller = [done for done in map(Load.of, self._work()) if done.size < load.size]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from time import perf_counter, time
 from typing import NamedTuple
@@ -12,8 +13,11 @@ from energy import machine
 from energy.backend import LOADING_PROGRESS, Backend, Description, Engine, Facts
 from energy.errors import EnergyError, TunedPathFailed
 from energy.machine import MachineWatch
-from energy.metering.meters import recording, with_meters_of
+from energy.metering.awake import awake
+from energy.metering.meters import check_reach, recording, with_meters_of
 from energy.metering.recorder import Recorder
+from energy.metering.voids import Voids, asked_for
+from energy.power.sensor import sensors_by_boundary
 from energy.results.formats import to_csv
 from energy.settings import Settings, private
 from energy.settings.options import digests, storable
@@ -23,6 +27,7 @@ from energy.store.derive import read_results
 from energy.store.manifest import Manifest, Part, Status
 from energy.store.writer import RunWriter
 from energy.sweep import resume
+from energy.sweep.ledger import Ledger
 from energy.sweep.observer import Observer
 from energy.sweep.runner import Runner
 from energy.workloads import workload_of
@@ -44,11 +49,16 @@ class Session:
         """Measure what the run lacks."""
         with ExitStack() as stack:
             engine = stack.enter_context(closing(self.backend.engine(self.settings)))
+            stack.enter_context(awake())
             description, recorder = _load(stack, self, engine, observer)
             settings = with_meters_of(recorder, self.settings)
             columns = _columns(settings, description, recorder)
             facts = _facts(settings, description)
             conditions = recorder.conditions_with(MachineWatch(engine.target))
+            voids = self._voids(description, recorder)
+            main = next(iter(sensors_by_boundary(recorder.sensors()).values()), None)
+            if main:
+                voids.check(description.flags | conditions.flags | main.flags)
             part = Part(1, perf_counter(), time(), recorder.sensors(), conditions.facts)
             if self.manifest and self.folder:
                 folder, manifest = self.folder, self.manifest
@@ -62,34 +72,52 @@ class Session:
                 manifest.settings["repeats"] = settings.repeats
             else:
                 folder, manifest = _begin(stack, self.folder, settings, description, columns, facts)
+                manifest.meter_named = bool(self.settings.meter)
             _add_part(manifest, part, description, engine.target.gpu_uuids or conditions.cards)
             writer = stack.enter_context(closing(RunWriter(folder, manifest)))
             writer.save_manifest()
             observer.writing(folder)
-            runner = Runner(settings, engine, recorder, writer, observer)
+            ledger = Ledger(writer, engine.target, voids, observer.say, self._unchecked(engine))
+            runner = Runner(settings, engine, recorder, ledger, observer)
             return _measure(runner, recorder, writer, observer)
+
+    def _voids(self, description: Description, recorder: Recorder) -> Voids:
+        own = self.settings
+        if self.manifest and not self.manifest.meter_named:
+            own = replace(own, meter=())
+        asked = asked_for(own) | description.asked
+        if not own.url and not own.device:  # then we place the work, and `--gpus` says where
+            asked -= {"wrong_device"} - asked_for(replace(own, gpus=()))
+        if next(iter(sensors_by_boundary(recorder.sensors())), None) != "gpu":
+            asked |= {"partial_offload"}  # the meter sees the CPU's part too
+        return Voids(asked, description.remedies)
+
+    def _unchecked(self, engine: Engine) -> set[str]:
+        if len(self.backend.meters + self.backend.fallback_meters) == 1:
+            return {"wrong_device", "frozen"}  # to name this backend is to name its meter
+        # Other programs can hold a CPU at its limit, but our own work cannot be elsewhere.
+        return {"wrong_device"} if engine.target.kind == "cpu" and not self.settings.url else set()
 
 
 def _load(
     stack: ExitStack, session: Session, engine: Engine, observer: Observer
 ) -> tuple[Description, Recorder]:
     """The meters start first, so that a missing sensor is found before a long download."""
-    meters = stack.enter_context(ExitStack())
-    settings, target = session.settings, engine.target
-    recorder = meters.enter_context(recording(target, settings, session.backend, observer.say))
+    meters, say = stack.enter_context(ExitStack()), cache(observer.say)  # each message once
+    settings, backend, target = session.settings, session.backend, engine.target
+    check_reach(target, settings)
+    recorder = None
+    if backend.meters:  # or else only the loaded engine can tell which are needed
+        recorder = meters.enter_context(recording(target, settings, backend, say))
     observer.doing(f"Loading {private.model_name(settings.model or 'the model')}")
     stack.callback(LOADING_PROGRESS.reset, LOADING_PROGRESS.set(observer.doing))
     description = engine.load()
-    if engine.target != target:
-        settings = with_meters_of(recorder, settings)
+    if not recorder or engine.target != target:
         meters.close()
-        recorder = meters.enter_context(recording(engine.target, settings))
+        recorder = meters.enter_context(recording(engine.target, settings, backend, say))
     metered = max((int(s.columns.get("n_devices", 0)) for s in recorder.sensors()), default=0)
     if 0 < metered < (used := int(description.facts.get("gpus_used") or 0)):
-        observer.say(
-            f"The work uses {used} GPUs and the meter sees {metered}, so the energy is too low. "
-            "Name them all with --gpus, or use --prometheus."
-        )
+        say(f"The work uses {used} GPUs and the meter sees {metered}, so the energy is too low.")
         description = replace(description, flags=description.flags | {"unmetered_gpus"})
     return description, recorder
 

@@ -14,6 +14,7 @@ from energy.settings import Settings, private
 from energy.workloads import workload_of
 
 from ... import nvidia
+from ...meters.linux import cards
 from ..server.serving import Serving
 from .lockstep import LockStep
 from .process import ErrorResponse, LaunchedServer
@@ -43,7 +44,7 @@ class LaunchedEngine(ABC):
 
     def describe(self, found: Description) -> Description:
         """`found` is what the workload has learnt of the server."""
-        self.follow_nvidia_gpus()
+        self.follow_gpus()
         columns = found.columns | {"engine": f"{self.settings.engine}/{self.settings.backend}"}
         return Description(columns, facts=found.facts)
 
@@ -67,7 +68,8 @@ class LaunchedEngine(ABC):
         facts |= private.variables(self.program.tuned_by)
         options = private.engine_options(self.canonical_options())
         columns = description.columns | {"engine_options": " ".join(sorted(options)) or None}
-        return replace(description, columns=columns, facts=facts)
+        queued = {"queued": "Give it more slots or memory with --engine-option."}
+        return replace(description, columns=columns, facts=facts, remedies=queued)
 
     def pace(self, batch: int) -> Pace:
         with self.explaining():
@@ -95,12 +97,15 @@ class LaunchedEngine(ABC):
             work.try_out()
             return Description({}, facts={"prompt_set": work.prompt_set})
 
-    def follow_nvidia_gpus(self) -> None:
+    def follow_gpus(self) -> None:
         """So that the meters take the boards on which the server has turned out to work."""
         if self.settings.backend == "cuda":
             with suppress(NoSensor):
                 uuids = nvidia.uuids_used_by(self.server.pids())
                 self.target = replace(self.target, gpu_uuids=uuids)
+        elif self.settings.backend in cards.BACKENDS.values():
+            slots = cards.slots_held_by(self.server.pids()) or ()
+            self.target = replace(self.target, pci_addresses=tuple(sorted(slots)))
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

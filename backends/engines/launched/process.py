@@ -20,7 +20,7 @@ from energy.backend import report_loading
 from energy.errors import EnergyError
 
 from ...address import NETWORK_ERRORS, Address, listening
-from .metrics import Metrics
+from ..server.metrics import Metrics
 from .program import Program, ending, quoted, unsuited
 from .tether import members_of, tethered
 

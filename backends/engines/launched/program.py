@@ -46,13 +46,13 @@ class Program:
         cause = f"--engine-path {engine_path} is not a program that can be run."
         raise UsageError(cause, f"Give the path of {self.name}.")
 
-    def ask(self, path: str, flag: str) -> str:
+    def ask(self, path: str, flag: str, **variables: str) -> str:
         """Both output streams of a command that ends by itself, such as `--version`."""
         name = Path(path).name
         try:
             done = subprocess.run(
                 [path, flag],
-                env=self.environment(),
+                env=self.environment() | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

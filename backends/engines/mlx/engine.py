@@ -46,7 +46,6 @@ class MlxEngine:
         self._rehearsed: set[int] = set()
 
     def load(self) -> Description:
-        self._cleanup.callback(mac.Awake().close)
         if (limit := device.wire_memory()) is not None:
             self._cleanup.callback(mx.set_wired_limit, limit)
         self._cleanup.callback(mx.clear_cache)

@@ -1,9 +1,11 @@
 """Asking an OpenAI-compatible server: its pages, and one streamed answer."""
 
 import json
+import math
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
@@ -13,9 +15,11 @@ from energy.errors import EnergyError
 
 from ...address import NETWORK_ERRORS, Address, network_reason
 from .dialect import CHAT, COMPLETIONS
-from .request import SEE_LOG, Failure, Request, TooLong, is_plain_token
+from .request import SEE_LOG, BrokenOff, Failure, Request, TooLong, is_plain_token
 
+KEY_VARIABLE = "ENERGY_API_KEY"  # OPENAI_API_KEY usually holds a key that no other server may see
 MOST_THOUGHT = 1 << 17  # some servers do not count reasoning toward `max_tokens`
+_WITHOUT_IGNORE_EOS = " If it cannot go past the end of a turn (`ignore_eos`), use --prompts."
 _REMEDIES = {
     404: "Check --url and --model.",
     429: "Raise the server's rate limit, or lower --batch or --rate.",
@@ -23,11 +27,29 @@ _REMEDIES = {
 }
 
 
+@dataclass
+class Tally:
+    """The most that our requests can have added to the server's counters."""
+
+    new_tokens: float = 0
+    prompt_tokens: float = 0
+    broken_off: bool = False  # the server may still be working on one
+
+    def add(self, request: Request) -> None:
+        if request.counted is None:
+            self.new_tokens += max(request.max_tokens, len(request.chunks_s))
+            self.prompt_tokens, self.broken_off = math.inf, True
+        else:
+            self.new_tokens += max(request.new_tokens, request.counted)
+            self.prompt_tokens += request.prompt_tokens
+
+
 class Client:
     """It streams only while it is `connected`."""
 
     def __init__(self, address: Address, timeout_s: float) -> None:
         self._address, self.timeout_s = address, timeout_s
+        self.tally = Tally()
         root = re.sub(r"(/chat)?/completions$|/models$", "", address.path)
         self._root = root if re.search(r"/v\d", root) else f"{root}/v1"
         self.named_route = next((r for r in (CHAT, COMPLETIONS) if address.path.endswith(r)), None)
@@ -47,7 +69,7 @@ class Client:
     def models(self) -> list[dict[str, Any]]:
         """The models that the server lists; none if it has no such list."""
         try:
-            listed = self._page(f"{self._root}/models")["data"]
+            listed = json.loads(self._page(f"{self._root}/models"))["data"]
             return [model for model in listed if isinstance(model["id"], str)]
         except Failure as failure:
             if failure.status not in (404, 405, 501):
@@ -59,8 +81,11 @@ class Client:
     def own_page(self, path: str) -> dict[str, Any]:
         """A page that this kind of server has beside OpenAI's; empty if it is not shown to us."""
         with suppress(EnergyError, ValueError, TypeError):
-            return dict(self._page(re.sub(r"/v\d.*", "", self._root) + path))
+            return dict(json.loads(self.own_text(path)))
         return {}
+
+    def own_text(self, path: str) -> str:
+        return self._page(re.sub(r"/v\d.*", "", self._root) + path).decode(errors="replace")
 
     def stalled(self) -> EnergyError:
         return EnergyError(
@@ -72,7 +97,7 @@ class Client:
         """Fill in the request as its answer arrives. Raises Failure unless the answer is whole."""
         request.backlog_s = perf_counter() - request.sent_s
         usage, parsed, rest, unread = None, False, b"", b""
-        chunks_s, most_chunks = request.chunks_s, 2 * body["max_tokens"] + 16
+        chunks_s, most_chunks = request.chunks_s, 2 * request.max_tokens + 16
         try:
             async with self._post(self._root + route, body) as response:
                 while data := await response.content.readany():
@@ -90,7 +115,7 @@ class Client:
                             return request.count(usage, unread)
                         elif payload:
                             event, parsed = json.loads(payload.decode(errors="replace")), True
-                            self._check(event)
+                            self._check(event, body)
                             if event.get("usage"):
                                 usage, unread = event["usage"], b""
                             request.take(event, now_s)
@@ -106,12 +131,15 @@ class Client:
             request.count(usage, unread)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Failure("The server's stream is not in OpenAI's format.") from None
+        finally:
+            self.tally.add(request)
 
-    def _check(self, event: dict[str, Any]) -> None:
+    def _check(self, event: dict[str, Any], body: dict[str, Any]) -> None:
         if event.get("error") or event.get("object") == "error":
-            raise Failure(f"The server broke off an answer: {self._words(event)}.")
+            remedy = SEE_LOG + (_WITHOUT_IGNORE_EOS if body.get("ignore_eos") else "")
+            raise BrokenOff(f"The server broke off an answer: {self._words(event)}.", remedy)
 
-    def _page(self, path: str) -> Any:
+    def _page(self, path: str) -> bytes:
         deadline_s = perf_counter() + self.timeout_s
 
         def check_time() -> None:
@@ -126,7 +154,7 @@ class Client:
             raise _unreachable(error) from None
         if status != 200:
             raise self._refusal(status, page)
-        return json.loads(page)
+        return page
 
     @asynccontextmanager
     async def _post(self, path: str, body: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -143,7 +171,7 @@ class Client:
 
     def _refusal(self, status: int, body: bytes) -> Failure:
         if status in (401, 403):  # not quoted: such a message may show part of the key
-            remedy = "Set OPENAI_API_KEY to the key that it was started with."
+            remedy = f"Set {KEY_VARIABLE} to its key. OPENAI_API_KEY is not read."
             if (self._address.authorization or "").startswith("Basic"):
                 remedy = "Check the user and password in --url."
             what = "our key" if self._address.authorization else "us without a key"

@@ -3,8 +3,10 @@
 import math
 import re
 import textwrap
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from energy.backend import Facts
@@ -13,11 +15,11 @@ from energy.settings import Settings, private
 
 from ..prompts.text import prompt_set
 from .client import Client
-from .dialect import CHAT, COMPLETIONS, CacheBypass, Dialect
+from .dialect import CHAT, COMPLETIONS, CacheBypass, Dialect, Prompt
 from .fitted_prompts import FittedPrompts
 from .own_prompts import OwnPrompts
-from .request import Failure, Request
-from .traffic import Traffic, probe, with_traffic
+from .request import BrokenOff, Failure, Request
+from .traffic import probe, with_traffic
 
 Listed = dict[str, Any]  # an entry of /v1/models
 
@@ -38,17 +40,39 @@ _MLX_VERSION = re.compile(r"(\d+\.\d+\.\d+)-\d+\.\d+\.\d+\S*-(?:macOS|Linux)-.*"
 _LLAMA_VERSION = re.compile(r"b\d+-[0-9a-f]+")
 _VLLM_VERSION = re.compile(r"vllm-(\d[\w.+]*)((?:-[tpd]p\d+|-ep)*)-\w+")
 _GGUF_TYPE = re.compile(r"[-._:](I?Q\d(?:_[0-9A-Z]+)+|B?F16|F32|MXFP4)$", re.IGNORECASE)
-_NOT_UNDERSTOOD = (400, 404, 405, 422, 501)
+_NOT_UNDERSTOOD = (400, 404, 405, 422, 500, 501)  # a gateway answers 500 for a route that it lacks
+_SLOTS = {
+    "ollama": "Start it with OLLAMA_NUM_PARALLEL set to the largest batch. "
+    "It serves some model families one request at a time even so.",
+    "llama.cpp": "Start it with a larger --parallel, and a --ctx-size to match.",
+    "vllm": "Start it with a larger --max-num-seqs, or give its KV cache more memory.",
+    "sglang": "Start it with a larger --max-running-requests, or give its KV cache more memory.",
+    "tensorrt-llm": "Start it with a larger --max_batch_size, or give its KV cache more memory.",
+    "mlx-lm": "Start it with a larger --decode-concurrency, without --kv-bits or a draft model.",
+}
+_ANY_SLOTS = (
+    "Raise its limit on parallel requests. In LM Studio that is Max Concurrent Predictions."
+)
+LEAST_SUMMED = 8  # in so many chunks, a count that is the sum of 1, 2, 3, ... is no chance
 
 
 @dataclass(frozen=True)
 class ServerProfile:
     dialect: Dialect
     prompts: FittedPrompts | OwnPrompts
-    alone_s: float  # the latency of a request that has the server to itself
-    first_token_s: float  # of that request
+    alone: Request  # one that had the server to itself
+    engine: str
     columns: Facts
     facts: Facts
+
+    @property
+    def alone_s(self) -> float:
+        return self.alone.ended_s - self.alone.sent_s
+
+    @property
+    def more_slots(self) -> str:
+        """How to let it serve more requests at once."""
+        return _SLOTS.get(self.engine, _ANY_SLOTS)
 
 
 def discover(client: Client, settings: Settings, own: OwnPrompts | None) -> ServerProfile:
@@ -72,22 +96,50 @@ def discover(client: Client, settings: Settings, own: OwnPrompts | None) -> Serv
     else:
         facts["prompt_set"] = prompt_set()
 
-    async def ask_alone(traffic: Traffic) -> Request:
-        if isinstance(prompts, FittedPrompts):
-            await prompts.begin(traffic)
-        # If the longest prompt fits the server's context, all do.
-        prompt = own.longest if own else prompts.draw()
-        return await traffic.ask(dialect, prompt, settings.new_tokens)
-
-    alone = with_traffic(client, ask_alone)
+    if isinstance(prompts, FittedPrompts):
+        with_traffic(client, prompts.begin)
+    # If the longest prompt fits the server's context, all do.
+    ask = partial(_ask_alone, client, lambda: own.longest if own else prompts.draw(), settings)
+    try:
+        alone = ask(dialect)
+    except BrokenOff:
+        if not dialect.ignore_eos:
+            raise
+        alone = ask(dialect := replace(dialect, ignore_eos=False))
     columns: Facts = {"engine": f"{engine}/server", "model": _name(settings.model or model["id"])}
     facts |= {
         "served_model": _name(model["id"]),
         "route": dialect.route,
         "ignore_eos": dialect.ignore_eos,
     }
-    times_s = alone.ended_s - alone.sent_s, alone.chunks_s[0] - alone.sent_s
-    return ServerProfile(dialect, prompts, *times_s, columns | _sizes(model), facts)
+    return ServerProfile(dialect, prompts, alone, engine, columns | _sizes(model), facts)
+
+
+def _ask_alone(
+    client: Client, prompt: Callable[[], Prompt], settings: Settings, dialect: Dialect
+) -> Request:
+    alone = with_traffic(
+        client, lambda traffic: traffic.ask(dialect, prompt(), settings.new_tokens)
+    )
+    # Some gateways add up a running count. Only an answer that reaches `max_tokens` corrects that.
+    chunks = len(alone.chunks_s)
+    if (
+        chunks >= LEAST_SUMMED
+        and alone.new_tokens == chunks * (chunks + 1) // 2 != alone.max_tokens
+    ):
+        raise alone.miscount()
+    return alone
+
+
+def share_on_gpu(client: Client, server: ServerProfile) -> float | None:
+    """Of the model's memory. Only Ollama tells, and it moves what does not fit to the CPU."""
+    loaded = client.own_page("/api/ps").get("models") if server.engine == "ollama" else None
+    names = (server.dialect.model, f"{server.dialect.model}:latest")
+    with suppress(LookupError, TypeError, ZeroDivisionError):
+        for model in loaded or ():
+            if model["name"] in names:
+                return float(model["size_vram"] / model["size"])
+    return None
 
 
 def _software(client: Client, owner: str, fingerprint: str) -> tuple[str, Facts]:
@@ -136,7 +188,8 @@ def _dialect(client: Client, model: str, own: OwnPrompts | None) -> tuple[Dialec
                 if failure.status not in _NOT_UNDERSTOOD:
                     raise
                 failures.append(failure)
-    raise next((f for f in reversed(failures) if f.status in (400, 422)), failures[0])
+    telling = (f for status in (400, 422, 500) for f in reversed(failures) if f.status == status)
+    raise next(telling, failures[0])
 
 
 def _is_mlx(client: Client, listed: list[Listed]) -> bool:

@@ -13,6 +13,7 @@ from energy.errors import EnergyError
 
 from .loads import LoadInterval
 from .request import Request
+from .stalls import has_stalled
 
 # One answer's last chunk can arrive just after its successor's first. A count of requests that
 # holds for less than this share of the busy time is put down to that.
@@ -22,6 +23,7 @@ CLIENT_DELAY = 0.02  # of the latency
 TIMER_SLACK_S = 0.002
 TURNS = 2  # of the event loop, to connect and to send
 DOUBT = 0.1  # of the tokens: if more may have come before their first chunk, no timing is given
+LOST_SHARE = 0.01  # of the chunks, in answers that were broken off
 SHORTFALL = 0.03  # of the arrivals
 
 
@@ -31,10 +33,12 @@ def window_of(
     late_s: Sequence[float],
     new_tokens: int,
     natural: bool = False,
+    alone: Request | None = None,
 ) -> Window:
     """`requests` are all that ended in the visit, and `late_s` how late the client's timer was.
 
-    With `natural` lengths, the model may end an answer before `new_tokens`.
+    With `natural` lengths, the model may end an answer before `new_tokens`. `alone` is one that had
+    the server to itself.
     """
     start_s, end_s = interval.start_s, interval.end_s
     answers = [request for request in requests if not request.failure]
@@ -47,7 +51,8 @@ def window_of(
 
     inside = [answer for answer in answers if start_s < answer.ended_s <= end_s]
     latencies_s = [answer.chunks_s[-1] - answer.sent_s for answer in inside]
-    achieved, peak = decoding(answers, start_s, end_s)
+    step_s = time_between_tokens_s(inside, _tokens_per_chunk(alone))
+    achieved, peak = decoding(answers, start_s, end_s, step_s or 0.0)
     columns = {
         "prompt_tokens": fmean(answer.prompt_tokens for answer in inside),
         # By the same shares as the tokens, so that J/token times this is the energy of a request.
@@ -58,13 +63,19 @@ def window_of(
         "errors": len(requests) - len(answers),
         "requests": len(inside),
     }
-    if step_s := time_between_tokens_s(inside):
+    if step_s:
         columns["ms_per_token"] = 1000 * step_s
         columns |= {"achieved_batch": achieved, "peak_batch": peak}
 
     failed = sum(start_s < r.ended_s <= end_s for r in requests if r.failure)
     behind = interval.arrivals - sum(shares) - failed
+    lost = sum(start_s < time_s <= end_s for r in requests if r.failure for time_s in r.chunks_s)
+    kept = sum(share * len(a.chunks_s) for share, a in zip(shares, answers, strict=True))
     raised = {
+        "lost_tokens": lost > LOST_SHARE * kept,
+        # Where tokens cannot be placed in time, a silence may be work.
+        "stalled": bool(alone and step_s and has_stalled(interval, requests, alone)),
+        "miscounted": any(answer.counted not in (None, answer.new_tokens) for answer in inside),
         "failed_requests": columns["errors"] > 0,
         "short_output": any(
             answer.new_tokens < new_tokens and (not natural or answer.finish_reason == "length")
@@ -81,7 +92,15 @@ def window_of(
     return Window(start_s, end_s, tokens, columns, frozenset(filter(raised.get, raised)))
 
 
-def time_between_tokens_s(answers: Sequence[Request]) -> float | None:
+def _tokens_per_chunk(alone: Request | None) -> float | None:
+    """Of a server whose chunks are known to be even. Only without a queue does that show."""
+    even = alone and time_between_tokens_s([alone])
+    return alone.new_tokens / len(alone.chunks_s) if alone and even else None
+
+
+def time_between_tokens_s(
+    answers: Sequence[Request], tokens_per_chunk: float | None = None
+) -> float | None:
     """None if the streams do not show when the tokens were made."""
     decode_s = after_first = doubt = 0.0
     for answer in answers:
@@ -94,11 +113,15 @@ def time_between_tokens_s(answers: Sequence[Request]) -> float | None:
         least, most = at_once, min(tokens - len(chunks_s) + at_once, in_time)
         if answer.first_tokens and answer.streamed:
             outside = answer.first_tokens + at_once - 1
-        else:
+        elif not (answer.streamed and _is_near(tokens / len(chunks_s), tokens_per_chunk)):
             outside = min(outside, max(most, least))
             doubt += max(most - outside, outside - least, 0) if answer.streamed else tokens
         decode_s, after_first = decode_s + span_s, after_first + tokens - outside
     return decode_s / after_first if decode_s and doubt < DOUBT * after_first else None
+
+
+def _is_near(value: float, other: float | None) -> bool:
+    return other is not None and math.isclose(value, other, rel_tol=DOUBT)
 
 
 def share_between(answer: Request, start_s: float, end_s: float) -> float:
@@ -116,9 +139,20 @@ def share_between(answer: Request, start_s: float, end_s: float) -> float:
     return float(made[1] - made[0])
 
 
-def decoding(answers: Sequence[Request], start_s: float, end_s: float) -> tuple[float, int]:
-    """The mean and the peak number of requests between their first and last token."""
-    counts, seconds = _overlaps([(a.chunks_s[0], a.chunks_s[-1]) for a in answers], start_s, end_s)
+def decoding(
+    answers: Sequence[Request], start_s: float, end_s: float, step_s: float = 0.0
+) -> tuple[float, int]:
+    """The mean and the peak number of requests between their first and last token.
+
+    Tokens that arrived together with the first were made before it arrived, one each `step_s`.
+    """
+    spans = []
+    for answer in answers:
+        chunks_s = answer.chunks_s
+        at_once = answer.new_tokens * bisect_right(chunks_s, chunks_s[0]) / len(chunks_s)
+        early_s = step_s * max(round(answer.first_tokens or at_once) - 1, 0)
+        spans.append((max(chunks_s[0] - early_s, answer.sent_s), chunks_s[-1]))
+    counts, seconds = _overlaps(spans, start_s, end_s)
     at_least_s = np.bincount(counts, seconds, minlength=2)[::-1].cumsum()[::-1][1:]
     peak = int((at_least_s > PEAK_SHARE * at_least_s[0]).sum())
     return float(counts @ seconds / (end_s - start_s)), peak

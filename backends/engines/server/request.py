@@ -13,6 +13,7 @@ SEE_LOG = "See the server's log."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _TEXT_FIELDS = ("content", "tool_calls", *_REASONING_FIELDS)
 _MARKS = 4  # chunks that may hold no token, such as the one that closes the reasoning
+_LEEWAY = 1.05  # a speculative step may overshoot
 
 
 class Failure(EnergyError):
@@ -27,6 +28,10 @@ class TooLong(Failure):
     """The request does not fit the server's context."""
 
 
+class BrokenOff(Failure):
+    """The server sent an error in place of the rest of an answer."""
+
+
 @dataclass(eq=False)
 class Request:
     """Its times are on the `perf_counter` clock."""
@@ -35,8 +40,10 @@ class Request:
     chunks_s: "array[float]" = field(default_factory=lambda: array("d"))  # those with tokens
     ended_s: float = math.inf
     backlog_s: float = 0.0  # how long it waited for its turn in the client's event loop
-    prompt_tokens: int = 0  # this and the next two are the server's own counts
-    new_tokens: int = 0
+    max_tokens: int = 0
+    prompt_tokens: int = 0
+    counted: int | None = None  # the new tokens by the server's `usage`, once the answer is whole
+    new_tokens: int = 0  # the same, unless `max_tokens` and the chunks agree on another number
     first_tokens: int = 0  # up to the first chunk; 0 if the server does not say
     reasoned: bool = False  # it streamed its reasoning
     finish_reason: str = ""
@@ -79,21 +86,43 @@ class Request:
                 "Update it to a version that honours `stream_options.include_usage`.",
             )
         prompt, completion = counts
-        # OpenAI counts reasoning within `completion_tokens`. Others count it beside them.
+        chunks, details = len(self.chunks_s), usage.get("prompt_tokens_details") or {}
+        # OpenAI counts reasoning within `completion_tokens`. Others count it beside them, or only
+        # in the total. Some add the cached prompt tokens to that total.
         thought = (usage.get("completion_tokens_details") or usage).get("reasoning_tokens") or 0
-        if thought > completion or len(self.chunks_s) > completion + _MARKS:
-            completion += thought
-        self.prompt_tokens = prompt
-        self.new_tokens = max(completion, (usage.get("total_tokens") or 0) - prompt)
-        if not self.new_tokens and self.chunks_s:
+        beside = thought if thought > completion or chunks > completion + _MARKS else 0
+        in_total = (usage.get("total_tokens") or 0) - prompt
+        if in_total - completion == details.get("cached_tokens"):
+            in_total = 0
+        self.prompt_tokens, self.counted = prompt, max(completion + beside, in_total)
+        self.new_tokens = self._checked(self.counted, completion, bool(thought))
+        if not self.chunks_s:  # the answer had no text
+            self.chunks_s.append(perf_counter())
+
+    def _checked(self, counted: int, completion: int, thought: bool) -> int:
+        """A chunk holds a token at least, and only reasoning may go past `max_tokens`."""
+        chunks, most = len(self.chunks_s), self.max_tokens
+        one_each = self.finish_reason == "length" and most <= chunks <= most + _MARKS
+        if one_each and (self.reasoned or not thought):
+            return counted if most <= counted <= chunks else most
+        if chunks and not counted:
             raise Failure("The server sent text, but counted no tokens in it.", "Update it.")
-        if self.reasoned and len(self.chunks_s) > self.new_tokens + _MARKS:
+        if self.reasoned and chunks > counted + _MARKS:
             raise Failure(
                 "The server streams reasoning that it leaves out of its token counts.",
                 "Update it, or switch the model's reasoning off.",
             )
-        if not self.chunks_s:  # the answer had no text
-            self.chunks_s.append(perf_counter())
+        too_many = completion > _LEEWAY * most + _MARKS and not (thought or self.reasoned)
+        if too_many or chunks > _LEEWAY * counted + _MARKS:
+            raise self.miscount()
+        return counted
+
+    def miscount(self) -> Failure:
+        return Failure(
+            f"The server's `usage` counts {self.counted:,} tokens in an answer of "
+            f"{len(self.chunks_s):,} chunks, where `max_tokens` was {self.max_tokens:,}.",
+            "Update it, or any proxy in front of it.",
+        )
 
 
 def is_plain_token(line: bytes) -> bool:

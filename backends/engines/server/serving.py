@@ -11,23 +11,25 @@ from random import Random
 from time import perf_counter
 from typing import Any
 
-from energy.backend import Description, Facts, Pace, Visit, Window
+from energy.backend import Conditions, Description, Facts, Pace, Visit, Window
 from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.settings.batches import LARGEST
 
 from ...address import Address
 from .client import Client
-from .discover import discover
+from .discover import discover, share_on_gpu
 from .figures import window_of
 from .fitted_prompts import FittedPrompts
 from .loads import LoadInterval, hold_concurrency, hold_rate, until_reported
+from .other_clients import OtherClients
 from .own_prompts import OwnPrompts, text_of
 from .request import Request
 from .traffic import Traffic, probe, with_traffic
 
 OTHER_FILES = 128  # kept free for the run folder and the meters
 BYTES_PER_TOKEN, TEMPLATE_TOKENS = 2, 128  # generous; prose has about four bytes to a token
+SHORT_PROMPT = 0.8  # of --prompt-tokens
 CUT_SHARE = 0.1  # of natural answers; if --new-tokens cuts more, the user is told
 
 
@@ -51,23 +53,44 @@ class Serving:
         longest = len(text_of(self._own.longest).encode(errors="replace")) // BYTES_PER_TOKEN
         return TEMPLATE_TOKENS + longest + self._settings.new_tokens
 
-    def attach(self, address: Address, model: str | None = None) -> Description:
-        """Get to know the server. One that we started has a single model, which needs no name."""
+    def attach(
+        self, address: Address, model: str | None = None, shared: bool = False
+    ) -> Description:
+        """Get to know the server. One that we started has a single model, and is not `shared`."""
         settings = replace(self._settings, model=model)
         self._client = Client(address, settings.timeout)
         self._server = discover(self._client, settings, self._own)
+        self._others = OtherClients(self._client) if shared else None
         stated: Facts = {
             "device": settings.device,
             "precision": settings.precision,
             "params_b": settings.params,
         }
         columns = self._server.columns | {k: v for k, v in stated.items() if v is not None}
-        return Description(columns, facts=self._server.facts)
+        counted, wanted = self._server.alone.prompt_tokens, settings.prompt_tokens
+        if short := not self._own and counted < SHORT_PROMPT * wanted:
+            logging.getLogger("energy").warning(
+                f"Prompts came out at {counted:,} tokens, not {wanted:,}: the server cuts them. "
+                "Give it more context, or lower --prompt-tokens."
+            )
+        return Description(
+            columns,
+            flags=frozenset({"short_prompt"} if short else ()),
+            facts=self._server.facts,
+            remedies={"queued": self._server.more_slots},
+        )
+
+    def share_on_gpu(self) -> float | None:
+        return share_on_gpu(self._client, self._server)
+
+    def conditions(self) -> Conditions:
+        served = self._others and self._others.were_served()
+        return Conditions(frozenset({"other_client"} if served else ()))
 
     def pace(self, batch: int) -> Pace:
-        server = self._server
-        step_s = (server.alone_s - server.first_token_s) / self._settings.new_tokens
-        return Pace(server.first_token_s, step_s)
+        alone = self._server.alone
+        first_s = alone.chunks_s[0] - alone.sent_s
+        return Pace(first_s, (self._server.alone_s - first_s) / self._settings.new_tokens)
 
     def window(self, visit: Visit) -> Window:
         self._check_batch(visit.batch or 0)
@@ -105,6 +128,8 @@ class Serving:
         streams = any(request.streamed for request in traffic.ended)
 
         def needed(request: Request) -> bool:
+            if visit.batch and self._others and self._others.can_tell:
+                return True  # what the server made of an abandoned one would not be known
             if not streams:
                 return request.sent_s < interval.end_s
             return bool(request.chunks_s) and request.chunks_s[0] <= interval.end_s
@@ -112,9 +137,8 @@ class Serving:
         await traffic.finish(needed)
         if self._own:
             self._warn_if_cut([request for request in traffic.ended if not request.failure])
-        return window_of(
-            interval, traffic.ended, traffic.late_s, new_tokens, natural=bool(self._own)
-        )
+        natural = bool(self._own)
+        return window_of(interval, traffic.ended, traffic.late_s, new_tokens, natural, server.alone)
 
     def _warn_if_cut(self, answers: list[Request]) -> None:
         most = self._settings.new_tokens

@@ -46,7 +46,7 @@ class Traffic:
                 await asyncio.gather(*tasks, return_exceptions=True)
 
     def send(self, dialect: Dialect, prompt: Prompt, new_tokens: int) -> Request:
-        request = Request(perf_counter())
+        request = Request(perf_counter(), max_tokens=new_tokens)
         asking = self._client.stream(request, dialect.route, dialect.body(prompt, new_tokens))
         self.in_flight[request] = task = asyncio.create_task(asking)
         task.add_done_callback(lambda _: self._end(request))

@@ -23,7 +23,7 @@ _INSTALL = (
 )
 _INSTALL_ROCM = (
     "Install a ROCm build for this GPU from https://pytorch.org/get-started/locally/, or use a "
-    "GGUF model with `--engine llama.cpp`."
+    "GGUF model with `--engine llama.cpp`. `--backend cpu` measures the CPU."
 )
 
 
@@ -89,7 +89,9 @@ def _no_nvidia_gpu(others: int) -> EnergyError:
 def _no_amd_gpu() -> EnergyError:
     if not torch.version.hip:
         return EnergyError(f"torch {torch.__version__} is not built for ROCm.", _INSTALL_ROCM)
-    return EnergyError("No AMD GPU answers.", "Check `rocminfo` and HIP_VISIBLE_DEVICES.")
+    return EnergyError(
+        "No AMD GPU answers.", "Check `rocminfo` and HIP_VISIBLE_DEVICES, or use `--backend cpu`."
+    )
 
 
 def choose_dtype(device: torch.device, asked: str) -> torch.dtype:

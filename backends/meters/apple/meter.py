@@ -12,10 +12,12 @@ from time import perf_counter, sleep
 from energy import machine
 from energy.backend import Conditions, Facts, Meter, Target
 from energy.errors import EnergyError
+from energy.metering.awake import awake
 from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.readers.logs.programs.apple import (
     CHIP,
     DEAD_S,
+    PUBLISHED,
     Sample,
     alive_rails,
     boundaries_of,
@@ -28,7 +30,6 @@ from .timing import Anchor, Publications
 
 START_S = 15.0  # how long a sampler may take to give its first reading
 GATHER_S = 0.002  # an unbuffered sampler writes a record in hundreds of pieces
-_PUBLISHED = ("cpu", "ane", "dram")  # these counters move together; the GPU's is always live
 _CHATTER = ("Second underflow", "proc_pid", "note: ")  # on standard error, but no cause of an end
 
 
@@ -85,7 +86,8 @@ class MacMeter(Meter):
                     )
                 sleep(0.01)
                 self._collect()
-            stack.callback(mac.Awake(display_on).close)
+            if display_on:
+                stack.enter_context(awake(display=True))
             self._running = stack.pop_all()
 
     def sensor(self) -> Sensor:
@@ -118,7 +120,8 @@ class MacMeter(Meter):
         if self._pressure_now > 0:
             flags.add("throttled")
         joules, self._joules, self._pressure_now = self._joules, Counter(), -1
-        busy = self._alive & {"dram"} | ({"gpu"} if self._target.kind == "apple" else set())
+        on_gpu = self._target.kind == "apple" and not self._target.presumed
+        busy = self._alive & {"dram"} | ({"gpu"} if on_gpu else set())
         if stuck := {rail for rail in busy if joules["cpu"] and not joules[rail]}:
             self._stuck |= stuck
             flags.add("frozen")
@@ -189,7 +192,7 @@ class MacMeter(Meter):
         joules: Counter[str] = Counter()
         for reading in self._held:
             joules.update({reading.rail: reading.watts * (reading.seconds or 0)})
-        self._held = [reading for reading in self._held if reading.rail not in _PUBLISHED]
+        self._held = [reading for reading in self._held if reading.rail not in PUBLISHED]
         # macmon raises its system reading to the chip's, which the lump has inflated.
         system = [index for index, reading in enumerate(self._held) if reading.rail == "system"]
         parts_w = sum(watts for rail, watts in sample.watts.items() if rail != "system")
@@ -198,7 +201,7 @@ class MacMeter(Meter):
             self._held[system[-1]] = raised._replace(watts=before.watts)
         self._held += [
             Reading(rail, published_s, joules[rail] / seconds, seconds)
-            for rail in _PUBLISHED
+            for rail in PUBLISHED
             if rail in joules
         ]
 

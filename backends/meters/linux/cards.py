@@ -1,6 +1,7 @@
 """AMD's and Intel's GPUs under /sys/class/hwmon, and which of them do the work."""
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from .sources import HwmonSource, folders, scaled
 PROCESSES = Path("/proc")
 BACKENDS = {"amdgpu": "rocm", "i915": "intel", "xe": "intel"}  # by driver
 MODEL_BYTES = 64 << 20  # a runtime opens every card that it lists, but holds less than this there
+LEAST_APU_W = 0.5  # the GPU in a desktop Ryzen reads a few milliwatts, whatever the chip draws
+_INTEL_INTEGRATED = "0000:00:02"
 _UNIT_BYTES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 _MI300A, _MI250 = ("0x74a0",), ("0x7408", "0x740c")  # PCI device ids
 
@@ -35,6 +38,10 @@ class Card(HwmonSource):
             memory_clock_mhz=scaled(self.sensors / "freq2_input", 1e-6),
             utilisation_pct=scaled(self.folder / "gpu_busy_percent", 1),
         )
+
+    @property
+    def limit_w(self) -> float | None:
+        return scaled(self.sensors / "power1_cap", 1e-6)
 
     @property
     def asleep(self) -> bool:
@@ -72,21 +79,42 @@ def named_card(name: str, cards: list[Card]) -> Card:
     raise UsageError(f"hwmon has no GPU {name}.", f"It has {known or 'none'}.")
 
 
+def at_slots(slots: Collection[str]) -> list[Card]:
+    return [card for card in all_cards() if {*slots} & {*card.slots}] if slots else []
+
+
 def working_slots(target: Target) -> set[str]:
     """As the engine says, or else where its processes hold memory. Empty if neither tells."""
     if target.pci_addresses:
         return set(map(slot, target.pci_addresses))
-    clients = (
-        read_value(file)
-        for pid in machine.working_pids(target)
-        for file in (PROCESSES / str(pid) / "fdinfo").glob("*")
-    )
-    return {
+    return slots_held_by(machine.working_pids(target)) or set()
+
+
+def slots_held_by(pids: Iterable[int], least_bytes: int = MODEL_BYTES) -> set[str] | None:
+    """Where these processes hold a model's worth of memory; None if one of them is hidden."""
+    clients: list[str] = []
+    hidden = False
+    for pid in pids:
+        try:
+            clients += map(read_value, (PROCESSES / str(pid) / "fdinfo").iterdir())
+        except OSError as error:
+            hidden |= isinstance(error, PermissionError)  # or else it has ended
+    held = {
         slot(address[1])
         for client in clients
         if (address := re.search(r"^drm-pdev:\s*(\S+)", client, re.MULTILINE))
-        and _most_bytes(client) >= MODEL_BYTES
+        and _most_bytes(client) >= least_bytes
     }
+    return None if hidden and not held else held
+
+
+def is_on_a_card(target: Target) -> bool:
+    """As against on the processor, or on the GPU inside it."""
+    if target.kind not in BACKENDS.values():
+        return target.kind == "cuda"
+    if cards := working_cards(target):
+        return not all(card.integrated for card in cards)
+    return target.kind != "intel" or bool(working_slots(target) - {_INTEL_INTEGRATED})
 
 
 def working_cards(target: Target) -> list[Card]:
@@ -137,5 +165,6 @@ def _card(folder: Path, rail: str) -> Card:
     if model in _MI300A or read_value(folder / "in1_label") == "vddnb":  # only APUs have that
         boundary = "module" if model in _MI300A else "chip"
         note = f"{boundary} is the whole APU, with its CPU"
-        return replace(card, boundary=boundary, note=note, integrated=True)
+        rails = {rail: Gauge([[file]], least_w=LEAST_APU_W)}
+        return replace(card, boundary=boundary, rails=rails, note=note, integrated=True)
     return card

@@ -1,5 +1,6 @@
 """The power of AMD and Intel GPUs, Jetson modules and whole servers, from Linux's hwmon files."""
 
+import math
 import threading
 from collections.abc import Sequence
 from time import perf_counter
@@ -11,20 +12,22 @@ from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
 from ..gpu_queue import wait_for_torch
+from .card_users import CardUsers
 from .cards import BACKENDS, Card, all_cards, named_card, working_cards, working_slots
 from .rails import Rails
 from .sources import HwmonSource, acpi, jetson
 
 POLL_S = 0.05
 SLOW_S = 2.0  # a longer average would stretch the windows of the quick sensors beside it
+STUCK_S = 1.0  # no live energy counter stands still for so long
 _ORDER = ("gpu", "module", "chip", "system", "wall")
 
 
 class HwmonMeter(Meter):
-    traits = MeterTraits(sets_window=True)
+    traits = MeterTraits(sets_window=True, follows_work=True)
 
     def __init__(self, target: Target, settings: Settings) -> None:
-        self._target = target
+        self._target, self._named = target, bool(settings.meter)
         self._flags: set[str] = set()
         self._notes: list[str] = []
         self._unsure = False  # of which of several cards will do the work
@@ -41,6 +44,8 @@ class HwmonMeter(Meter):
         rails = {name: rail for source in self._sources for name, rail in source.rails.items()}
         self._rails = Rails(rails, perf_counter())
         self._waiting = self._rails.first
+        self._watts: dict[str, float] = {}
+        self._users = CardUsers(target, [card for card in self._cards if not card.integrated])
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._sample, name="energy-hwmon", daemon=True)
         self._thread.start()
@@ -64,7 +69,14 @@ class HwmonMeter(Meter):
     def poll(self) -> list[Reading]:
         with self._lock:
             readings, self._waiting = self._waiting + self._rails.read(perf_counter()), []
+        self._watts |= {reading.rail: reading.watts for reading in readings}
+        self._users.watch(self._watts)
         return readings
+
+    def rails_used(self) -> set[str] | None:
+        self._users.watch(self._watts, at_once=True)
+        used = (card for card in self._cards if self._users.used.intersection(card.slots))
+        return {rail for card in used for rail in card.rails}
 
     def state(self) -> list[DeviceState]:
         return [] if self._target.kind == "cpu" else [card.state() for card in self._cards]
@@ -76,7 +88,9 @@ class HwmonMeter(Meter):
                 "Name it with `--gpus`, by its PCI address or its place on the bus.",
             )
         marks = (machine.read_value(c.folder / "unique_id") or c.slots[0] for c in self._cards)
-        return Conditions(cards=tuple(marks))
+        with self._lock:
+            stuck = self._rails.flags(math.inf if any(c.asleep for c in self._cards) else STUCK_S)
+        return Conditions(stuck | self._users.flags(), cards=tuple(marks))
 
     def synchronise(self) -> None:
         wait_for_torch()
@@ -98,14 +112,21 @@ class HwmonMeter(Meter):
         whole = [s for s in jetson() + acpi(with_gpu=kind not in ("cpu", "any")) if s.answers()]
         if kind in BACKENDS.values():
             cards = self._cards_of_the_engine(gpus)
-        elif kind in ("any", "server"):
+        elif kind == "any" and self._named:
             cards = self._named_or_all(gpus)
+        elif kind == "any":  # whatever is not on a card is left to the CPU's meters
+            cards, whole = [card for card in self._named_or_all(gpus) if not card.integrated], []
         else:
             cards = [c for c in all_cards() if kind == "cpu" and c.integrated and c.answers()]
-            if not cards and not whole:
+            if not cards and not whole and self._named:
                 cards = self._named_or_all(gpus)
                 self._flags.add("wrong_device")
         for card in cards:
+            if card.integrated and not card.answers():
+                raise NoSensor(
+                    f"{card.device} is part of the processor, and gives no possible reading.",
+                    "Use `--meter rapl`.",
+                )
             if not (card.answers() or card.asleep):
                 raise EnergyError(
                     f"{card.device} at {card.slots[0]} does not report its power.",
@@ -114,12 +135,12 @@ class HwmonMeter(Meter):
         if any(card.partitioned for card in cards):
             self._flags.add("mig_slice")
         found = sorted([*cards, *whole], key=lambda source: _ORDER.index(source.boundary))
-        if not found:
+        quick = [source for source in found if source.average_s <= SLOW_S]
+        if not (quick := quick or (found if self._named else [])):
             raise NoSensor(
                 "Linux shows no working power sensor under /sys/class/hwmon here.",
                 "It has them for AMD GPUs, Intel Arc cards, Jetson modules and some servers.",
             )
-        quick = [source for source in found if source.average_s <= SLOW_S] or found
         for slow in (source for source in found if source not in quick):
             self._notes.append(f"{slow.boundary} is left out: it averages {slow.average_s:g} s")
         return quick
@@ -147,7 +168,8 @@ class HwmonMeter(Meter):
         cards = all_cards()
         if gpus and cards:
             return list({(c := named_card(name, cards)).slots: c for name in gpus}.values())
-        answering = [card for card in cards if card.answers()] or cards
+        cards = [card for card in cards if card.answers() or not card.integrated] or cards
+        answering = [card for card in cards if card.answers() or card.asleep] or cards
         for card in (card for card in cards if card not in answering):
             self._flags.add("unmetered_gpus")
             self._notes.append(f"the GPU at {card.slots[0]} does not answer and is left out")

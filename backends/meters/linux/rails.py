@@ -63,10 +63,11 @@ class Gauge:
 
     parts: Sequence[Sequence[Path]]
     most_w: float = NO_CHIP_DRAWS_W
+    least_w: float = 0.0
 
     def reading(self, rail: str, now_s: float) -> Reading | None:
         watts = sum(product(map(number, files)) for files in self.parts) / 1e6
-        return Reading(rail, now_s, watts) if 0 < watts <= self.most_w else None
+        return Reading(rail, now_s, watts) if self.least_w < watts <= self.most_w else None
 
 
 class Rails:
@@ -75,6 +76,7 @@ class Rails:
     def __init__(self, rails: Mapping[str, Counter | Gauge], now_s: float) -> None:
         self._rails, self._time_s = rails, now_s
         self.dropped = 0
+        self._still_s, self._longest_still_s = dict.fromkeys(rails, 0.0), 0.0
         self.first = [r for name, rail in rails.items() if (r := rail.reading(name, now_s))]
 
     def read(self, now_s: float) -> list[Reading]:
@@ -83,4 +85,12 @@ class Rails:
         self._time_s = now_s
         readings = [rail.reading(name, now_s) for name, rail in self._rails.items()]
         self.dropped += readings.count(None)
+        for rail, _, watts, seconds in filter(None, readings):
+            self._still_s[rail] = 0.0 if watts else self._still_s[rail] + (seconds or 0)
+            self._longest_still_s = max(self._longest_still_s, self._still_s[rail])
         return [reading for reading in readings if reading]
+
+    def flags(self, longest_wait_s: float) -> frozenset[str]:
+        """Since the last call: has a counter stood still for longer than it ever does alive?"""
+        still_s, self._longest_still_s = self._longest_still_s, 0.0
+        return frozenset({"dropout"} if still_s > longest_wait_s else ())

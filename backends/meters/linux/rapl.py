@@ -5,18 +5,19 @@ from pathlib import Path
 from time import perf_counter, sleep
 
 from energy import machine
-from energy.backend import Meter, Target
+from energy.backend import Conditions, Meter, Target
 from energy.errors import EnergyError, NoSensor
 from energy.machine import read_value
 from energy.metering.recorder import POLL_S
 from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
-from .cards import working_cards
+from .cards import is_on_a_card
 from .rails import Counter, Rails, number
 from .sources import folders, scaled
 
 ROOT = Path("/sys/class/powercap")
+STUCK_S = 0.15  # the counters move about every millisecond
 
 
 class RaplMeter(Meter):
@@ -46,9 +47,7 @@ class RaplMeter(Meter):
         self._rails = Rails(counted, perf_counter())
         self._columns = machine.device_columns([machine.cpu_name()])
         self._thermometers = [f / "temp1_input" for f in folders("coretemp", "k10temp")]
-        self._on_a_card = target.kind == "cuda" or any(
-            not card.integrated for card in working_cards(target)
-        )
+        self._on_a_card = is_on_a_card(target)
 
     def sensor(self) -> Sensor:
         # Decode is mostly memory traffic, so the boundary with memory comes first.
@@ -67,6 +66,9 @@ class RaplMeter(Meter):
 
     def state(self) -> list[DeviceState]:
         return [DeviceState(scaled(file, 1e-3)) for file in self._thermometers]
+
+    def conditions(self) -> Conditions:
+        return Conditions(self._rails.flags(STUCK_S))
 
     def close(self) -> None:
         pass

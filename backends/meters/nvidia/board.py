@@ -47,6 +47,7 @@ class Board:
         self._possible_w = 2 * self.limit_w + 50 if self.limit_w else NO_BOARD_DRAWS_W
         self.kept = self.dropped = 0
         self.last_dropped_w = 0.0
+        self.watts: float | None = None  # the last reading that counts
         self._period = UpdatePeriod(longest_s=1.1)  # the driver updates at least once a second
         self._reasons = 0
 
@@ -75,7 +76,7 @@ class Board:
                 continue
             found.append(Reading(rail, time_s, watts))
             if rail == self.counted_rail:
-                self.kept += 1
+                self.kept, self.watts = self.kept + 1, watts
                 self._period.note(time_s, watts)
         return found
 

@@ -1,6 +1,7 @@
 """The power of NVIDIA GPUs, from their own sensors."""
 
 import json
+import os
 import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -8,12 +9,13 @@ from time import perf_counter, sleep
 
 from energy import machine
 from energy.backend import Conditions, Meter, MeterTraits, Target
-from energy.errors import EnergyError
+from energy.errors import EnergyError, NoSensor, UsageError
 from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
-from ...nvidia import ask, choose_boards, is_sliced, nvml, pynvml, silent_boards, uuids_at
+from ...nvidia import Clients, ask, choose_boards, is_sliced, nvml, pynvml, silent_boards, uuids_at
 from ..gpu_queue import wait_for_torch
+from ..linux.sources import jetson
 from ..stream import Stream
 from . import sampler as nvml_sampler
 from .board import Board
@@ -26,11 +28,13 @@ _ADVICE = "Check `nvidia-smi`; a reboot or a driver update may be needed."
 
 
 class NvmlMeter(Meter):
-    traits = MeterTraits(gain_error="about 5% on NVIDIA boards")
+    traits = MeterTraits(follows_work=True, gain_error="about 5% on NVIDIA boards")
 
     def __init__(self, target: Target, settings: Settings) -> None:
         self._target = target
         self._partial = b""
+        if not settings.meter and jetson():
+            raise NoSensor("A Jetson's GPU has no sensor of its own.", "Use `--meter hwmon`.")
         with ExitStack() as stack:
             stack.enter_context(nvml())
             uuids = target.gpu_uuids or uuids_at(target.pci_addresses)
@@ -44,6 +48,13 @@ class NvmlMeter(Meter):
             self._left_out = [] if uuids or settings.gpus else silent_boards()
             self._sliced = any(map(is_sliced, handles))
             self._users = Users(replace(target, gpu_uuids=uuids), self._boards)
+            self._all_named = bool(settings.gpus) or "CUDA_VISIBLE_DEVICES" in os.environ
+            choosing = target.kind == "any" and target.pids and not settings.meter
+            if choosing and handles[1:] and not self._all_named and not Clients.now().compute:
+                raise UsageError(
+                    f"Which of the {len(handles)} GPUs a process uses cannot be seen here.",
+                    "Name the work's with `--gpus`, by nvidia-smi's numbers.",
+                )
             self._columns = machine.device_columns([board.name for board in self._boards])
             self._stream = stack.enter_context(closing(_start_sampler(self._boards)))
             self._waiting = self._first_readings()
@@ -74,11 +85,21 @@ class NvmlMeter(Meter):
 
     def poll(self) -> list[Reading]:
         readings, self._waiting = self._waiting + self._read(), []
+        self._users.watch()
         return readings
+
+    def rails_used(self) -> set[str] | None:
+        uuids = self._users.boards_used()
+        if uuids is None and self._all_named and self._boards[1:]:
+            return self.sensor().rails
+        if uuids is None:
+            return None
+        return {board.counted_rail for board in self._boards if board.uuid in uuids}
 
     def state(self) -> list[DeviceState]:
         for board in self._boards:
             board.watch_clocks()
+        self._users.look_for_graphics()
         return [board.state() for board in self._boards]
 
     def counter_j(self) -> float | None:

@@ -1,13 +1,17 @@
 """Power from a Prometheus server: DCGM's metric, or any query that gives watts."""
 
+import json
+import shlex
 import threading
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from statistics import fmean
 from time import perf_counter, sleep
 
 from energy import machine
 from energy.backend import Conditions, Meter, MeterTraits, Target
 from energy.errors import EnergyError, UsageError
+from energy.findings.selection import some_of
 from energy.power.sensor import Reading, Sensor
 from energy.settings import Settings
 
@@ -22,6 +26,8 @@ MOST_BOARD_W = 5_000.0
 MOST_W = 1e9  # DCGM writes a missing value as a number above this
 # These differ between the slices of one MIG board, each of which reports the whole board's power.
 _SLICE_LABELS = {"GPU_I_ID", "GPU_I_PROFILE", "pod", "namespace", "container", "hpc_job"}
+_HOST_LABELS = ("hostname", "Hostname", "instance")
+MOST_LISTED = 40
 
 Device = tuple[tuple[str, str], ...]  # the labels that tell it from the others
 
@@ -48,6 +54,8 @@ class PrometheusMeter(Meter):
                 "Give values of its `gpu` or `UUID` label as --gpus, or choose with --query.",
             )
         self._devices = {_device(labels): labels for labels, _ in found if self._wanted(labels)}
+        if not settings.query and not any(name.startswith("GPU-") for name in self._gpus):
+            _check_one_host(self._devices.values())
         self._rails = {device: f"series{i}" for i, device in enumerate(sorted(self._devices))}
         self._dropped = 0
         self._readings = deque(self._readings_of(found))
@@ -198,7 +206,21 @@ def _device(labels: Labels) -> Device:
 
 
 def _host(labels: Labels) -> str:
-    return labels.get("hostname") or labels.get("Hostname") or labels.get("instance", "")
+    return next(filter(None, map(labels.get, _HOST_LABELS)), "")
+
+
+def _check_one_host(devices: Iterable[Labels]) -> None:
+    """The default query gives every GPU of the cluster, and the server's are not known."""
+    by_host = {_host(labels): labels for labels in devices}
+    if len(hosts := sorted(by_host)) < 2:
+        return
+    labels = by_host[hosts[-1]]
+    name = next(name for name in _HOST_LABELS if labels.get(name))
+    query = f"{labels.get('__name__', DCGM_POWER)}{{{name}={json.dumps(labels[name])}}}"
+    raise UsageError(
+        f"Prometheus has the GPUs of {len(hosts)} hosts: {some_of(hosts, MOST_LISTED)}.",
+        f"Name the server's, as in: --query {shlex.quote(query)}",
+    )
 
 
 def _uuid(name: str) -> str:

@@ -15,7 +15,7 @@ from energy.report.plots.style import COLOURS, GREY, Plot, Style, styled
 from energy.report.text.subject import caption, marks
 from energy.results.rows import Row
 from energy.store.derive import counted
-from energy.store.folder import read_manifest, read_power, read_windows
+from energy.store.folder import SPOILED, read_manifest, read_power, read_windows
 from energy.words import count
 
 MOST_POINTS = 3000
@@ -100,6 +100,7 @@ def plot_run_trace(folder: Path | None, rows: list[Row]) -> Plot:
             else "idle",
         )
         for window in windows
+        if window["kind"] != SPOILED
     ]
     traces = {rail: _joined(found) for rail, found in pieces.items()}
     notes = [*caption(rows), "Shaded: the windows that count, each with its load."]

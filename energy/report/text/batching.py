@@ -79,6 +79,8 @@ def crossover_text(
         texts.append(f"Without intervals for {listed(bare)}, that may be chance.")
     elif resolved and one_run_each(replicates_of(one[0]), replicates_of(other[0])):
         texts.append("That rests on one run each.")
+    if resolved and one[0]["boundary"] != other[0]["boundary"]:
+        return f"Not like for like, since the boundaries differ. {' '.join(texts)}"
     return " ".join(texts)
 
 

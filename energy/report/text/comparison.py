@@ -14,7 +14,7 @@ from energy.findings.limits import describe_targets
 from energy.findings.pooling import one_run_each, replicates_of
 from energy.report.text import comparison_grids, subject
 from energy.report.text.batching import batching_lines, crossover_text, saving_text
-from energy.report.text.grids import Grid, Lines, Summary, cost_grid, request_grid
+from energy.report.text.grids import NO_COST, Grid, Lines, Summary, cost_grid, request_grid
 from energy.results.columns import LOADS
 from energy.results.rows import Row, flags_of, known, measured
 from energy.results.sweeps import load_name
@@ -48,6 +48,7 @@ def summarise_comparison(comparison: Comparison, tariff: Tariff | None = None) -
             largest = replace(tested[-1], a="A", b=letters[name])
             details.append((f"Saving, A and {letters[name]}", saving_text(largest)))
     details += _caveats(chosen)
+    details += [("Cost", NO_COST)] if tariff and "estimated" in flags_of(*chosen) else []
     names = [f"{row['label'] or row['run_id']} ({letters[row['run_id']]})" for row in shown]
     title = " against ".join(names) if len(names) < 4 else f"{len(names)} runs side by side"
     heading = _heading(shown, list(letters.values()))
@@ -87,7 +88,7 @@ def _grids(
         grids.append(comparison_grids.factors(gaps, title if len(seen) > 1 else ""))
     if len(swept := [rows for rows in sweeps if len(measured(rows, "batch")) > 1]) > 1:
         grids.append(comparison_grids.by_batch(swept))
-    if tariff and chosen:
+    if tariff and any("estimated" not in flags_of(row) for row in chosen):
         grids.append(cost_grid(pd.DataFrame(chosen), tariff, by_run=True))
     if measured(chosen, "j_per_request"):
         grids.append(request_grid(pd.DataFrame(chosen), tariff, by_run=True))
@@ -110,7 +111,8 @@ def _findings(comparison: Comparison, chosen: list[Row]) -> str:
     if len(chosen) <= MOST_IN_FULL or len(priced) < 2:
         texts += [_finding(gap, a, b) for gap, b in zip(gaps, others, strict=True)]
     else:
-        texts.append(f"{_each(*chosen)} costs from {_ratio(priced[0])} to {_ratio(priced[-1])}.")
+        span = f"{_each(*chosen)} costs from {_ratio(priced[0])} to {_ratio(priced[-1])}."
+        texts.append(_like_for_like(span, *chosen))
         if level := [gap.b for gap in gaps if gap.resolved is False]:
             texts.append(f"Its difference from {listed(level)} is not resolved.")
         texts.append("`energy table` and `energy plot` suit many runs better.")
@@ -123,6 +125,13 @@ def _findings(comparison: Comparison, chosen: list[Row]) -> str:
 def _each(a: Row, *others: Row) -> str:
     by = "By estimate, each" if "estimated" in flags_of(a, *others) else "Each"
     return f"{by} {item(a['workload'])} on {a['run_id']}"
+
+
+def _like_for_like(sentence: str, *rows: Row) -> str:
+    """A ratio across boundaries says so in its own sentence, which may be quoted alone."""
+    if len(seen := dict.fromkeys(row["boundary"] or "not stated" for row in rows)) == 1:
+        return sentence
+    return f"Not like for like ({' against '.join(seen)}): {sentence[0].lower()}{sentence[1:]}"
 
 
 def _ratio(gap: Gap) -> str:
@@ -138,7 +147,7 @@ def _finding(gap: Gap, a: Row, b: Row) -> str:
         return f"{gap.a} and {gap.b} count different things, so compare what batching gives each."
     if not known(gap.ratio):
         return f"A ratio of {gap.a} and {gap.b} needs j_per_token in both."
-    text = f"{_each(a, b)} costs {_ratio(gap)}"
+    text = _like_for_like(f"{_each(a, b)} costs {_ratio(gap)}", a, b)
     if not known(gap.model_size):
         return f"{text}. Splitting that needs weight_bytes, or params_b and precision."
     if not math.isclose(gap.model_size, 1, rel_tol=0.005):

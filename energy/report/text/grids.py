@@ -1,5 +1,6 @@
 """A sweep's tables for people, as text."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +19,7 @@ Columns = Mapping[str, Callable[[Row], str]]
 Lines = list[tuple[str, str]]  # each a label and its text
 
 NOTES = "Notes"
+NO_COST = "An estimate gets no cost or carbon: they need measured energy."
 IN_EVERY_ROW = {name for name, flag in FLAGS.items() if flag.noted_in == "tables"}
 _SERVER_COLUMNS = ("peak_batch", "ttft_ms", "latency_s", "latency_p99_s", "errors")
 
@@ -70,8 +72,13 @@ def main_grid(rows: list[Row]) -> Grid:
     unit_of_work = item(rows[0]["workload"]).split()[-1]
     priced, sized = measured(rows, "j_per_token"), measured(rows, "batch", "j_per_token")
     common = set.intersection(*(flags_of(row) for row in measured(rows) or rows)) - IN_EVERY_ROW
-    columns = {
-        f"{capital(unit_of_work)}s/s": lambda row: figure(row["tokens_per_s"]),
+    columns: dict[str, Callable[[Row], str]] = {
+        f"{capital(unit_of_work)}s/s": lambda row: figure(row["tokens_per_s"])
+    }
+    timed = measured(rows, "batch", "tokens_per_s")
+    if timed and (not priced or (timed[1:] and "estimated" in flags_of(*rows))):
+        columns["Speed-up"] = lambda row: figure(row["tokens_per_s"] / timed[0]["tokens_per_s"])
+    columns |= {
         "Watts": lambda row: figure(row["power_w"]),
         f"{unit}/{unit_of_work}": with_interval(rows, scale),
         "Saving": lambda row: _saving(row, "saving_pct"),
@@ -83,8 +90,6 @@ def main_grid(rows: list[Row]) -> Grid:
         columns[f"{unit}/seq"] = lambda row: figure(scale * row["saving_j_per_seq"])
         notes.append(f"{unit}/seq is the saving per added sequence.")
     columns["Total"] = lambda row: "-" if row in sized[:1] else _saving(row, "total_saving_pct")
-    if not priced and (timed := measured(rows, "batch", "tokens_per_s")):
-        columns["Speed-up"] = lambda row: figure(row["tokens_per_s"] / timed[0]["tokens_per_s"])
     if measured(rows, "rate_per_s"):
         columns["Latency s"] = lambda row: figure(row["latency_s"])
     elif not priced and not is_served(rows):
@@ -148,7 +153,7 @@ def steps_grid(rows: list[Row], steps: list[Row]) -> Grid:
 
 
 def cost_grid(sweep: pd.DataFrame, tariff: Tariff, by_run: bool = False) -> Grid:
-    rows = [row for row in rows_of(with_costs(sweep, tariff), not by_run) if row["j_per_token"] > 0]
+    rows = [r for r in rows_of(with_costs(sweep, tariff), not by_run) if r["kwh_per_m_tokens"] > 0]
     names = {"kWh": "kwh", "Cost": "cost", "g CO2": "gco2"}
     columns = {header: partial(_amount, f"{name}_per_m_tokens") for header, name in names.items()}
     items = " or ".join(dict.fromkeys(f"{item(row['workload'])}s" for row in rows))
@@ -165,21 +170,24 @@ def request_grid(sweep: pd.DataFrame, tariff: Tariff | None, by_run: bool = Fals
     }
     names = {"Wh": "wh", "Cost": "cost", "g CO2": "gco2"}
     columns |= {header: partial(_amount, f"{n}_per_k_requests") for header, n in names.items()}
-    title = "Energy of a request, prefill included, and of 1,000 requests"
+    title = "Energy of a request, prefill included"
+    if not any(known(row["wh_per_k_requests"]) for row in rows):
+        return by_load(rows, columns, title, by_run=by_run)
+    title += ", and of 1,000 requests"
     if tariff:
         return by_load(rows, columns, f"{title}, at {describe_tariff(tariff)}", by_run=by_run)
     return by_load(rows, columns, title, _lower_bound_note(rows), by_run)
 
 
 def _amount(name: str, row: Row) -> str:
-    if name not in row:
+    if not known(row.get(name, math.nan)):
         return ""
     return f"≥ {figure(row[name])}" if row["cost_is_lower_bound"] else figure(row[name])
 
 
 def _lower_bound_note(rows: list[Row]) -> str:
     note = "≥ marks a lower bound: the meter is not known to see the whole machine."
-    return note if any(row["cost_is_lower_bound"] for row in rows) else ""
+    return note if any(row["cost_is_lower_bound"] > 0 for row in rows) else ""
 
 
 def with_interval(rows: list[Row], scale: float, name: str = "j_per_token") -> Callable[[Row], str]:

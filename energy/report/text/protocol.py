@@ -9,6 +9,7 @@ from typing import Any
 
 from energy.backend import RANDOM_PROMPTS, meter_traits
 from energy.findings.setups import grouped
+from energy.flags import flag_named
 from energy.power.sensor import sensors_by_boundary
 from energy.report.text import subject
 from energy.report.text.subject import each
@@ -16,8 +17,9 @@ from energy.results.columns import LOADS
 from energy.results.recorded import facts_in
 from energy.results.rows import Row, by_run, flags_of, known, measured
 from energy.store.derive import counted
-from energy.store.folder import WindowRow, read_manifest, read_windows
+from energy.store.folder import SPOILED, WindowRow, read_manifest, read_windows
 from energy.store.manifest import Manifest
+from energy.sweep.plan import causes_of
 from energy.words import count, figure, time_span
 
 _VERSION = re.compile(r"[vb]?\d+(\.\d+\S*)|b\d+\S*")
@@ -43,6 +45,7 @@ def protocol_sentences(
         *_software(facts),
         *_power(rows, stored),
         _rounds(rows, stored, [window for own in windows.values() for window in own]),
+        _left_out([window for own in windows.values() for window in own]),
         _order_of_runs(manifests, setups),
         _resumes(manifests, windows),
         _idle(rows, list(windows.values())),
@@ -130,6 +133,14 @@ def _rounds(rows: list[Row], manifests: list[Manifest], windows: list[WindowRow]
     elif warm_ups:
         text = f"with no warm-up beyond each window's lead-in, {text}"
     return f"{text}, in windows{_lengths(windows, 'work')} that lay inside steady work"
+
+
+def _left_out(windows: list[WindowRow]) -> str:
+    if not (causes := causes_of(windows)):
+        return ""
+    number = sum(window["kind"] == SPOILED for window in windows)
+    reasons = each((flag_named(name).reason for name in causes), "or")
+    return f"we left out {number} of {len(windows)} windows as spoiled, because {reasons}"
 
 
 def _lengths(windows: list[WindowRow], kind: str) -> str:

@@ -1,8 +1,9 @@
 """Everything that is said of one run, as text."""
 
-import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from energy.findings.cost import Tariff
 from energy.findings.curve import describe_curve, fit_curve
 from energy.findings.limits import TITLES, Limit
 from energy.findings.steps import finding, split_savings
+from energy.flags import flag_named
 from energy.power.sensor import sensors_by_boundary
 from energy.report.text import grids, subject
 from energy.report.text.grids import Lines, Summary
@@ -22,11 +24,20 @@ from energy.results.sweeps import (
     with_time_per_token,
 )
 from energy.settings import Settings
+from energy.store.derive import counted
+from energy.store.folder import SPOILED, read_windows
 from energy.store.manifest import Manifest
-from energy.sweep.plan import Load
+from energy.store.place import how_to_resume
+from energy.sweep.plan import Load, causes_of, holes
 from energy.words import count, energy, figure, item, listed
 
 MANY_ROUNDS = 20
+_TOO_NOISY = (
+    "Rounds differ too much for more of them to reach {}%. Quiet the machine, or give a longer "
+    "--window."
+)
+
+Resume = Callable[[int | None], Lines]  # the command that resumes the run, for so many rounds
 
 
 def summarise_run(
@@ -38,10 +49,12 @@ def summarise_run(
     tariff: Tariff | None = None,
     in_full: bool = True,
     folder: Path | None = None,
+    given: Mapping[str, Any] | None = None,
 ) -> Summary:
     """`sweep` is the part of the run's `results` to show: by default, the main one.
 
-    `folder` goes into the commands that are advised. A page that will be shared gets none.
+    `folder` and the `given` options go into the commands that are advised. A page that will be
+    shared gets neither.
     """
     sweep = one_sweep(results) if sweep is None else sweep
     rows = rows_of(sweep)
@@ -59,7 +72,9 @@ def summarise_run(
     if manifest and manifest.limit:
         stop = f"At {Load.of(manifest.limit)}: {manifest.limit.get('detail')}."
         details.append(("Climb stopped", stop))
-    if tariff and priced:
+    if tariff and "estimated" in flags_of(*rows):
+        details.append(("Cost", grids.NO_COST))
+    elif tariff and priced:
         tables.append(grids.cost_grid(sweep, tariff))
     elif tariff:
         details.append(("Cost", "Needs j_per_token."))
@@ -69,7 +84,9 @@ def summarise_run(
         details += roof_share_lines(rows)
         if curve := fit_curve(rows):
             details.append(("Fitted curve", describe_curve(rows, curve)))
-    details += [*_idle(rows), *_rounds(sweep, rows, manifest, folder), *_accuracy(rows)]
+    resume = partial(_resume, manifest, folder, given or {})
+    details += _left_out(manifest, folder, resume)
+    details += [*_idle(rows), *_rounds(sweep, rows, manifest, resume), *_accuracy(rows)]
     heading = subject.heading(rows, _sensor_note(manifest, rows[0]["boundary"]))
     heading += _other_sweeps(results, rows[0])
     title = subject.title_of(rows[0])
@@ -107,8 +124,26 @@ def _idle(rows: list[Row]) -> Lines:
     return [("Idle power", text)]
 
 
+def _left_out(manifest: Manifest | None, folder: Path | None, resume: Resume) -> Lines:
+    windows = counted(manifest, read_windows(folder)) if manifest and folder else []
+    if not (causes := causes_of(windows)):
+        return []
+    number = sum(window["kind"] == SPOILED for window in windows)
+    reasons = "; ".join(flag_named(name).reason for name in causes)
+    text = f"{number} spoiled {'windows' if number > 1 else 'window'}: {reasons}."
+    sound = {Load.of(window) for window in windows if window["kind"] == "work"}
+    if not (unfilled := [load for _, load in holes(windows)]):
+        return [("Left out", text)]
+    if lacking := sorted(set(unfilled) - sound, key=lambda load: load.size):
+        text += f" There is no figure for {listed(map(str, lacking))}."
+    text += f" {flag_named(causes[0]).remedy}"
+    if manifest and manifest.status == "complete":
+        return [("Left out", f"{text} Then measure what is missing:"), *resume(None)]
+    return [("Left out", text)]
+
+
 def _rounds(
-    sweep: pd.DataFrame, rows: list[Row], manifest: Manifest | None, folder: Path | None
+    sweep: pd.DataFrame, rows: list[Row], manifest: Manifest | None, resume: Resume
 ) -> Lines:
     """How to narrow the intervals. More rounds do not help while the machine drifts."""
     flags, priced = flags_of(*rows), measured(rows, "j_per_token")
@@ -117,24 +152,25 @@ def _rounds(
         return [("Rounds", advice)]
     if priced and not any(known(row["j_per_token_hi"]) for row in priced):
         lacking = [("Rounds", "There are no intervals: they need two rounds or more.")]
-        return lacking + _resume(manifest, folder, 3) if priced[0]["repeats"] == 1 else lacking
+        return lacking + resume(3) if priced[0]["repeats"] == 1 else lacking
     if "noisy" not in flags:
         return []
     tolerance = (manifest.settings if manifest else {}).get("tolerance", Settings.tolerance)
     more = rounds_needed(sweep, tolerance)
     if not more:
         return []
+    if more > MANY_ROUNDS:
+        return [("Rounds", _TOO_NOISY.format(count(tolerance)))]
     total = more + int(max(row["repeats"] for row in priced))
     rounds = f"{count(more)} more {'rounds' if more > 1 else 'round'} (--repeats {total})"
     advice = f"About {rounds} would bring every interval within {count(tolerance)}%."
-    if more > MANY_ROUNDS:
-        advice += " A quieter machine or a longer --window will get there sooner."
-    return [("Rounds", advice), *_resume(manifest, folder, total)]
+    return [("Rounds", advice), *resume(total)]
 
 
-def _resume(manifest: Manifest | None, folder: Path | None, rounds: int) -> Lines:
-    place = shlex.quote(str(folder)) if folder else "DIR"
-    return [("", f"energy run --resume {place} --repeats {rounds}")] if manifest else []
+def _resume(
+    manifest: Manifest | None, folder: Path | None, given: Mapping[str, Any], rounds: int | None
+) -> Lines:
+    return [("", how_to_resume(folder, given, rounds))] if manifest and folder else []
 
 
 def _accuracy(rows: list[Row]) -> Lines:

@@ -114,7 +114,7 @@ def test_the_listener_is_the_work_unless_it_is_a_proxy(mock, program, tmp_path):
 
 
 def test_the_key_is_sent_but_never_stored_or_shown(mock, sweep, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-hush\n")
+    monkeypatch.setenv("ENERGY_API_KEY", "sk-hush\n")
     done = sweep(mock(authorization="Bearer sk-hush").url)
     assert done.returncode == 0
     assert "hush" not in everything(done)
@@ -162,7 +162,7 @@ def test_vllms_version_and_parallelism_are_recorded(mock, behaviour, facts):
 
 
 def test_a_servers_message_is_quoted_without_keys_hosts_or_paths(mock, sweep, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-hush")
+    monkeypatch.setenv("ENERGY_API_KEY", "sk-hush")
     message = "sk-hush broke /home/someone/m.gguf at http://gpu-box.invalid/a \x1b[2J"
     done = sweep(mock(fault=lambda _: 500, message=message).url)
     assert "status 500: ... broke ... at ..." in done.stderr

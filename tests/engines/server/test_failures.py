@@ -64,7 +64,7 @@ def test_a_list_of_models_that_never_arrives_whole(sweep, head, more, message):
 @pytest.mark.parametrize(
     ("behaviour", "message"),
     [
-        ({"authorization": "Bearer right"}, "Set OPENAI_API_KEY"),
+        ({"authorization": "Bearer right"}, "Set ENERGY_API_KEY"),
         ({"usage": False}, "a chunk is not a token"),
         ({"routes": ()}, "status 404"),
         ({"models": []}, "lists no model"),

@@ -10,6 +10,7 @@ from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.words import listed
 
+from .... import nvidia
 from ..program import Build, Program
 
 NAME = "llama-server"
@@ -96,13 +97,38 @@ PROGRAM = Program(
 )
 
 
-def gpus_of(build: Build) -> list[Gpu]:
-    listing = PROGRAM.ask(build.path, "--list-devices")
+def gpus_of(build: Build, **variables: str) -> list[Gpu]:
+    listing = PROGRAM.ask(build.path, "--list-devices", **variables)
     return [
         Gpu(name, description, int(free) << 20)
         for name, description, total, free in _DEVICE.findall(listing)
         if int(total)  # a BLAS library is listed too, with no memory
     ]
+
+
+def placed(
+    build: Build, settings: Settings, env: dict[str, str]
+) -> tuple[list[Gpu], dict[str, str]]:
+    """The GPUs to work on, and the environment for that. Without `--device`, they are `--gpus`."""
+    gpus = gpus_of(build)
+    chosen = choose_gpus(gpus, settings.backend, settings.device)
+    if settings.device or not settings.gpus or not chosen:
+        return confined(chosen, env)
+    if chosen[0].api == "cuda":
+        with nvidia.nvml():
+            uuids = list(nvidia.by_uuid(nvidia.choose_boards((), settings.gpus)))
+        only = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+        return [gpu for gpu in gpus_of(build, **only) if gpu.api == "cuda"][
+            : len(uuids)
+        ], env | only
+    suited = [gpu for gpu in gpus if gpu.backend == settings.backend]
+    if len(suited) > 1:
+        raise UsageError(
+            f"{NAME} numbers these GPUs in its own way, so --gpus does not say which it is to use.",
+            f"Give `--device` {listed([gpu.name for gpu in suited], 'or')} in its place. "
+            "The meter follows.",
+        )
+    return chosen, env
 
 
 def confined(gpus: list[Gpu], env: dict[str, str]) -> tuple[list[Gpu], dict[str, str]]:

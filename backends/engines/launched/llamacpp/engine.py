@@ -18,7 +18,7 @@ from ...probe import cpu_bandwidth_gb_s
 from ..engine import LaunchedEngine
 from ..process import ServerDied
 from . import slots
-from .build import PROGRAM, choose_gpus, confined, gpus_of
+from .build import PROGRAM, placed
 from .flags import CommandLine
 from .lockstep import PrefilledAgain, SlotLockStep
 from .log import explained, placement_in, ran_out_of_memory
@@ -37,8 +37,7 @@ class LlamaEngine(LaunchedEngine):
         super().__init__(settings)
         self._command = CommandLine(self.build, settings)
         self._wanted_slots = slots.wanted_slots(settings, self._command)
-        chosen = choose_gpus(gpus_of(self.build), settings.backend, settings.device)
-        self._gpus, self.environment = confined(chosen, self.environment)
+        self._gpus, self.environment = placed(self.build, settings, self.environment)
         if not hub_name(settings.model or ""):
             local_files(settings.model or "")
         self._segment_s: float | None = None  # at batch 1, if the model cannot be rewound
@@ -69,7 +68,7 @@ class LlamaEngine(LaunchedEngine):
         model, placement, gpus = self._model, self._placement, self._placement.gpus
         self.target = replace(self.target, pci_addresses=placement.pci_addresses)
         if not placement.pci_addresses:
-            self.follow_nvidia_gpus()
+            self.follow_gpus()
         kv_bytes = self._size.bytes_per_token
         if not math.isclose(kv_bytes, placement.kv_bytes_per_token, abs_tol=32):
             kv_bytes = placement.kv_bytes_per_token  # rounded, but right for any architecture
@@ -97,7 +96,8 @@ class LlamaEngine(LaunchedEngine):
             facts["observed_slots"] = self._slots
         partial = placement.partial or (gpus and self._command.moves_weights())
         flags = frozenset({"partial_offload"} if partial else ())
-        return Description(columns, flags=flags, facts=facts)
+        asked = flags if self._command.asks_for_the_cpu() else frozenset()
+        return Description(columns, flags=flags, facts=facts, asked=asked)
 
     def canonical_options(self) -> tuple[str, ...]:
         return self._command.options()

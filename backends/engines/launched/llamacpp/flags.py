@@ -33,6 +33,7 @@ _RESERVED = {
 _OPEN = r"backend-sampling|warmup|threads-http"
 _OPEN_TO_SERVE = r"|kv-unified|cont-batching|jinja|chat-template.*|reasoning.*"
 _MOVES_WEIGHTS = ("cpu-moe", "n-cpu-moe", "n-cpu-ffn", "override-tensor")
+_LEAVES_WORK = ("gpu-layers", "n-gpu-layers", "kv-offload", "op-offload")
 _HELP_LINE = re.compile(r"^(-[\w.-]+(?:, +-[\w.-]+)*)( (?! )[^ ])?", re.MULTILINE)
 
 
@@ -85,6 +86,9 @@ class CommandLine:
     def moves_weights(self) -> bool:
         """Do the options keep some weights of a GPU's layers on the CPU?"""
         return any(self.chosen(name) not in (None, "0") for name in _MOVES_WEIGHTS)
+
+    def asks_for_the_cpu(self) -> bool:
+        return self.moves_weights() or self.chosen(*_LEAVES_WORK) is not None
 
     def words(self, defaults: Mapping[str, object]) -> list[str]:
         """`defaults` yield to the user's options. True is a switch, and False leaves it out."""

@@ -81,7 +81,8 @@ class VllmEngine(LaunchedEngine):
                 for key, value in self._options.items()
             ),
         }
-        return Description(columns, flags=frozenset(filter(raised.get, raised)), facts=facts)
+        flags = frozenset(filter(raised.get, raised))
+        return Description(columns, flags=flags, facts=facts, asked=flags & {"partial_offload"})
 
     def canonical_options(self) -> tuple[str, ...]:
         return tuple(f"{key}={private.tidy_json(text)}" for key, text in self._options.items())

@@ -17,6 +17,7 @@ from energy.readers.logs.options import LogOptions
 from energy.readers.logs.timestamps import UNIX_RANGE_S
 
 CHIP = ("cpu", "gpu", "ane")
+PUBLISHED = ("cpu", "ane", "dram", "sram")  # these counters move together; the GPU's is live
 MOST_WATTS = 2000.0  # no Mac's supply gives this much, so a counter has jumped
 DEAD_S = 5.0  # on some chips a live counter stands still for 2.1 s, then catches up
 
@@ -52,20 +53,21 @@ class Capture:
 def boundaries_of(alive: Collection[str]) -> dict[str, tuple[str, ...]]:
     """The boundaries that can be had from the rails that have read more than zero.
 
-    A GPU or Neural Engine at rest reads a true zero. A CPU or memory that does is not being read.
+    At rest, a GPU, its SRAM and the Neural Engine read a true zero. A CPU or DRAM that does is
+    not being read.
     """
     found: dict[str, tuple[str, ...]] = {}
     if "cpu" in alive:
+        if "dram" in alive:  # decode is mostly memory traffic, so this one leads
+            found["module"] = (*CHIP, *(rail for rail in ("dram", "sram") if rail in alive))
         found["chip"] = CHIP
-        if "dram" in alive:
-            found["module"] = (*CHIP, "dram")
     if "system" in alive:
         found["system"] = ("system",)
     return found
 
 
 def alive_rails(sample: Sample) -> set[str]:
-    alive = {rail for rail, watts in sample.watts.items() if watts > 0}
+    alive = {rail for rail, watts in sample.watts.items() if watts > 0 or rail == "sram"}
     # macmon raises a system reading to the chip's, so one that is no higher proves nothing.
     if sample.watts.get("system", 0) <= 1.001 * sum(sample.watts.get(rail, 0) for rail in CHIP):
         alive.discard("system")

@@ -12,7 +12,14 @@ from energy.errors import EnergyError
 from energy.power.sensor import DeviceState
 from energy.readers.files import SizeLimit
 from energy.readers.logs.formats import SPLIT_IT
-from energy.readers.logs.programs.apple import CHIP, Capture, Sample, apple_format, boundaries_in
+from energy.readers.logs.programs.apple import (
+    CHIP,
+    PUBLISHED,
+    Capture,
+    Sample,
+    apple_format,
+    boundaries_in,
+)
 
 # Its records are short, and each takes memory of its own.
 LIMIT = SizeLimit("a macmon log", 500_000_000, SPLIT_IT)
@@ -23,6 +30,7 @@ _KEYS = {
     "gpu": "gpu_power",
     "ane": "ane_power",
     "dram": "ram_power",
+    "sram": "gpu_ram_power",
     "system": "sys_power",
 }
 
@@ -93,7 +101,7 @@ def _spread(samples: list[Sample]) -> list[Sample]:
         held.append(sample)
         if sample.watts["cpu"]:
             seconds = sum(one.seconds for one in held)
-            rails = [r for r in ("cpu", "ane", "dram") if all(r in one.watts for one in held)]
+            rails = [r for r in PUBLISHED if all(r in one.watts for one in held)]
             means = {rail: sum(one.joules(rail) for one in held) / seconds for rail in rails}
             done += [replace(one, watts={**one.watts, **means}) for one in held]
             held = []

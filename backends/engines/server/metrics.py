@@ -12,6 +12,9 @@ class Metrics:
         except ValueError:
             raise _unconfirmed("The server's /metrics is not in Prometheus's format") from None
 
+    def has(self, name: str) -> bool:
+        return any(sample.name == name for sample in self._samples)
+
     def total(self, name: str, **labels: str) -> float:
         """The sum of the series that have these labels. A missing counter is never zero.
 
