@@ -94,6 +94,7 @@ APPLE = Backend(
     check=lazy(".engines.mlx.engine", "check_mlx", "[mlx]"),
     present=is_apple_silicon,
     meters=("powermetrics", "macmon"),
+    fallback_meters=("rapl", "hwmon", "battery"),  # MLX also runs on Linux
     defaults={"window": 10.0, "max_time": 600.0, **LENGTHS},
     options=frozenset({"dtype", "quantize", "trust_remote_code"}),
     models={"decode": _QWEN, "prefill": _QWEN, "request": _QWEN},

@@ -86,7 +86,7 @@ def memory() -> None:
         tempfile.TemporaryDirectory() as folder,
         patch("energy.sweep.choice.find_backend", lambda *_: backend),
         patch("energy.metering.meters.find_meter", lambda _: lambda *_: world),
-        patch.multiple("energy.metering.recorder", sleep=world.sleep, STALL_S=60, **clock),
+        patch.multiple("energy.metering.recorder", sleep=world.sleep, PAUSE_S=60, **clock),
         patch.multiple("energy.sweep.runner", **clock),
         patch.multiple("energy.sweep.session", **clock),
     ):

@@ -105,9 +105,10 @@ FLAGS = {
     # One window
     "suspended": Flag(SPOILS,
         "The machine slept, or this process was stopped.", "Keep it awake, with its lid open."),
-    "other_program": Flag(SPOILS, "Another program worked on the device.", "Stop it."),
     "other_client": Flag(SPOILS,
         "The server counted tokens for another client.", "Have the server to yourself."),
+    "other_program": Flag(SPOILS,
+        "Another program worked on the device.", "Stop it, and any other client of the server."),
     "stalled": Flag(SPOILS,
         "The server fell silent for far longer than it otherwise does.", "See its log."),
     "lost_tokens": Flag(SPOILS,

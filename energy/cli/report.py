@@ -114,7 +114,9 @@ def report(
     if predicted:
         sweep = curve.predict(sweep, predicted)
     limits, tariff = find_limits(sweep, None, **asdict(targets)), tariff_of(*astuple(prices))
-    summarise = partial(summarise_run, results, limits, found.manifest, sweep=sweep, tariff=tariff)
+    summarise = partial(
+        summarise_run, results, limits, found.manifest, sweep=sweep, tariff=tariff, folder=folder
+    )
     if files.plot or files.html:
         from energy.report.plots.kinds import run_plots  # seaborn is slow to load
 
@@ -122,7 +124,7 @@ def report(
         write_files(files, summarise(), plots, sweep, folders_of([found]))
     rows = results if whole else sweep
     rows = with_costs(rows, tariff) if tariff else rows
-    show(summarise(folder=folder), rows, Format(output), folder, limits=limits_document(limits))
+    show(summarise(given={}), rows, Format(output), folder, limits=limits_document(limits))
 
 
 def _sizes(predict: str | None) -> tuple[int, ...]:

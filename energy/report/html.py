@@ -75,7 +75,7 @@ def write_run_page(folder: Path, results: pd.DataFrame) -> None:
             return
         from energy.report.plots.kinds import run_plots  # seaborn is slow to load
 
-        summary = summarise_run(results, find_limits(results), manifest)
+        summary = summarise_run(results, find_limits(results), manifest, folder=folder)
         sweep = one_sweep(results)
         methods = methods_of(sweep, {manifest.run_id: folder})
         write_text(path, page(summary, run_plots(sweep, folder, {}), methods))

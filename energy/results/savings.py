@@ -176,6 +176,7 @@ def _flag_shorter_steps(points: list[_Point]) -> None:
             changed |= gain - half > sizes and gain > sizes * (1 + SHORTER_STEP)
             far |= gain > sizes * FAR_SHORTER_STEP
         changed &= not workload_of(point.row["workload"]).served
+        changed |= "kernel_change" in flags_of(point.row)  # a results table has no rounds to tell
         point.row.update(
             with_flags(point.row, kernel_change=changed, superlinear=far and not changed)
         )

@@ -66,11 +66,7 @@ class Ledger:
         if row["kind"] == SPOILED:
             self._tell(row)
         self.review()
-        own = [w for w in self.windows if w["part"] == self._part.number and "round" in w]
-        if len(own) >= HOPELESS and all(window["kind"] == SPOILED for window in own):
-            raise self._none_sound()
-        if sum("dropout" in causes_of([window]) for window in own[-HOPELESS:]) == HOPELESS:
-            raise EnergyError("The sensor has stuck for good.", self.voids.remedy("frozen"))
+        self._check_hope(on_gpu=run.boundary == "gpu")
 
     def review(self, round_is_over: bool = False, last: bool = False) -> None:
         """Hold the windows against each other. Outliers need several rounds to show."""
@@ -100,6 +96,16 @@ class Ledger:
 
     def check_any_sound(self) -> None:
         if holes(self.windows) and all(window["kind"] != "work" for window in self.windows):
+            raise self._none_sound()
+
+    def _check_hope(self, on_gpu: bool) -> None:
+        own = [w for w in self.windows if w["part"] == self._part.number and "round" in w]
+        if sum("dropout" in causes_of([window]) for window in own[-HOPELESS:]) == HOPELESS:
+            cause = f"The sensor was stuck or silent in {HOPELESS} windows in a row."
+            raise EnergyError(cause, self.voids.remedy("frozen"))
+        if len(own) < HOPELESS or any(window["kind"] == "work" for window in own):
+            return
+        if on_gpu or causes_of(own)[0] != "other_program":  # a CPU's bursts pass, or turn steady
             raise self._none_sound()
 
     def _evidence(self) -> Evidence:

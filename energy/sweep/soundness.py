@@ -24,8 +24,9 @@ from energy.sweep.plan import LEAST_ROUNDS, Load
 OUTLIER_SHARE = 0.04
 OUTLIER_S = 0.15  # of the window's length
 OUTLIER_MADS = 9  # of the whole run's median deviation: six standard deviations
-LEAST_DEVIATIONS = 4  # fewer say nothing of the spread, and then it takes...
-FAR_SHARE = 0.5
+LEAST_DEVIATIONS = 4  # fewer say little of the spread, and then it takes a share between these:
+FAR_SHARES = 0.15, 0.5
+FEW_CORES = BUSY_CORES / 4  # enough to move idle power
 LEAST_WORKING_W = 0.1  # no processor decodes on less
 UNUSED_PCT = 5  # a GPU that runs kernels for less of the time does not hold a load
 
@@ -72,12 +73,19 @@ def _bursts(run: Evidence) -> Verdicts:
     if not run.sensor or run.boundary == "gpu":
         return {}
     cores = {i: w["other_cores"] for i, w in enumerate(run.windows) if "other_cores" in w}
-    working = [used for index, used in cores.items() if "round" in run.windows[index]]
-    resting = [used for index, used in cores.items() if "round" not in run.windows[index]]
-    usual = min(resting or working or [0])
+    working = {index: used for index, used in cores.items() if "round" in run.windows[index]}
+    resting = {index: used for index, used in cores.items() if index not in working}
+    usual = quietest = min((resting or working).values(), default=0)
     if len(working) >= LEAST_ROUNDS:  # what comes with all work is its own, such as a driver's
-        usual = max(usual, min(working))
-    return {index: "other_program" for index, used in cores.items() if used > usual + BUSY_CORES}
+        usual = max(usual, min(working.values()))
+    most = usual + BUSY_CORES
+    if len(working) > LEAST_DEVIATIONS:  # on a quiet machine, less stands out
+        middle = median(working.values())
+        spread = median(abs(used - middle) for used in working.values())
+        most = min(most, middle + max(FEW_CORES, OUTLIER_MADS * spread))
+    busy = [index for index, used in working.items() if used > most]
+    busy += [index for index, used in resting.items() if used > quietest + FEW_CORES]
+    return dict.fromkeys(busy, "other_program")
 
 
 def _stuck(run: Evidence) -> Verdicts:
@@ -115,13 +123,17 @@ def _outliers(run: Evidence, spoiled: Verdicts) -> Verdicts:
                 usual = median_low(costs.values())
                 del costs[next(index for index, value in costs.items() if value == usual)]
                 excess |= {index: value / usual - 1 for index, value in costs.items()}
-        least = FAR_SHARE
-        if len(excess) >= LEAST_DEVIATIONS:
-            least = max(OUTLIER_SHARE, OUTLIER_MADS * median(map(abs, excess.values())))
+        least = _least_outlier([abs(share) for share in excess.values()])
         for index, share in excess.items():
             if share > least and run.seconds(index) * share / (1 + share) > OUTLIER_S:
                 found[index] = "outlier"
     return found
+
+
+def _least_outlier(deviations: list[float]) -> float:
+    if len(deviations) >= LEAST_DEVIATIONS:
+        return max(OUTLIER_SHARE, OUTLIER_MADS * median(deviations))
+    return min(max(FAR_SHARES[0], OUTLIER_MADS * min(deviations, default=0)), FAR_SHARES[1])
 
 
 def void_in(run: Evidence, round_is_over: bool, presumed: bool) -> tuple[str, str] | None:

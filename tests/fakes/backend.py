@@ -18,6 +18,7 @@ from fakes import nvml
 
 IDLE_W = 10.0
 _history = [(0.0, IDLE_W)]  # each change of the true power
+_signalled = []
 
 
 def true_watts(batch):
@@ -37,11 +38,12 @@ def _behaviour(name, default=None):
 def _signalling(visit):
     """With `signal_at` [batch, name], the process signals itself once that window has opened."""
     batch, name = _behaviour("signal_at", (None, None))
-    unsent = [name] if visit.batch == batch else []
+    unsent = [name] if visit.batch == batch and not _signalled else []
 
     def edge():
         time_s = visit.edge()
         if unsent:
+            _signalled.append(name)
             os.kill(os.getpid(), signal.Signals[unsent.pop()])
         return time_s
 

@@ -15,7 +15,7 @@ from time import perf_counter, sleep, time
 
 IDLE_W = 1.0
 SHARES = {"cpu": 0.25, "gpu": 0.75, "ane": 0.0}  # of the chip's power
-DRAM_SHARE = 0.2
+DRAM_SHARE, SRAM_W = 0.2, 0.01
 
 
 def system_watts(chip_watts):
@@ -145,7 +145,7 @@ def plist(millijoules, seconds, stamp, pressure="Nominal"):
 def macmon_line(watts, stamp):
     chip_w = sum(watts[rail] for rail in SHARES)
     fields = {f"{rail}_power": watts[rail] for rail in SHARES}
-    fields |= {"ram_power": watts["dram"], "gpu_ram_power": 0.01, "sys_power": watts["system"]}
+    fields |= {"ram_power": watts["dram"], "gpu_ram_power": SRAM_W, "sys_power": watts["system"]}
     fields |= {"all_power": chip_w + watts["dram"], "temp": {"cpu_temp_avg": 50.0}}
     if stamp:
         fields["timestamp"] = stamp.isoformat()

@@ -68,7 +68,12 @@ int nvmlDeviceGetTemperature(long gpu, int sensor, unsigned *value) { return *va
 int nvmlDeviceGetPowerSource(long gpu, unsigned *value) { return *value = option("BATTERY", 0), OK; }
 
 int nvmlDeviceGetClockInfo(long gpu, int kind, unsigned *mhz) { return *mhz = 1000 * kind, OK; }
-int nvmlDeviceGetUtilizationRates(long gpu, unsigned *pct) { return *pct = option("BUSY", 98), OK; }
+
+/* Kernels run while it draws more than at rest. */
+int nvmlDeviceGetUtilizationRates(long gpu, unsigned *pct) {
+  double t = now(), watts = (joules(1, t) - joules(1, t - 0.1)) / 0.1;
+  return *pct = watts > 1.01 * option("WATTS", 60) ? option("BUSY", 98) : option("BUSY_AT_REST", 0), OK;
+}
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *gpu) {
   return *gpu = index + 1, index == option("SILENT_GPU", -1) ? UNKNOWN : OK;
@@ -123,7 +128,7 @@ static unsigned clients(long gpu, char wanted, Use *found) {
   /* In a container, the caller shows under its id on the host. */
   int host = readlink("/proc/self/ns/pid", space, 63) > 0 && !strcmp(space, "pid:[4026531836]");
   for (; wanted == 'C' && count < option("PROCESSES", 1); count++)
-    found[count].pid = host && !count ? getpid() : 5000000 + count;
+    found[count] = (Use){.pid = host && !count ? getpid() : 5000000 + count};
   return count;
 }
 
@@ -147,9 +152,10 @@ int nvmlDeviceGetMPSComputeRunningProcesses_v3(long gpu, unsigned *count, Proces
 }
 
 int nvmlDeviceGetProcessUtilization(long gpu, Use *list, unsigned *count, unsigned long long since) {
-  Use found[MOST_CLIENTS];
+  Use found[MOST_CLIENTS], *all = list ? list : found;
   if (!option("UTILISATION", 1)) return NOT_SUPPORTED;
-  *count = clients(gpu, 'G', list ? list : found);
+  *count = clients(gpu, 'G', all);
+  *count += clients(gpu, 'C', all + *count);
   return !*count ? NOT_FOUND : list ? OK : TOO_SMALL;
 }
 

@@ -38,5 +38,12 @@ def place(pid, *boards, kind="C", percent=100, load=None):
         file.writelines(f"{kind} {board} {pid} {percent}\n" for board in boards)
 
 
+def remove(pid, load=None):
+    path = Path(f"{load or os.environ['FAKE_NVML_LOAD']}.clients")
+    kept = [line for line in path.read_text().splitlines(True) if line.split()[2] != str(pid)]
+    path.with_suffix(".new").write_text("".join(kept))
+    path.with_suffix(".new").replace(path)
+
+
 def uuid(board):
     return f"GPU-abcd{board:04}-0000-0000-0000-000000000000"

@@ -43,6 +43,11 @@ class Behaviour:
     # From a request's number: a status, "cut", "stall", "hang", "error", "endless", or None.
     fault: Callable[[int], int | str | None] = lambda number: None
     message: str = "Simulated failure"
+    counters: str | None = None  # `vllm` or `llamacpp`: it has that server's /metrics
+    held_chunks: int = 1  # a proxy passes them on so many at a time
+    lacking_route: int = 404
+    prompt_context: int = 1 << 20  # a longer prompt is cut
+    fails_past_eos: bool = False
 
 
 class MockServer:
@@ -54,6 +59,8 @@ class MockServer:
         self.numbered = 0  # requests so far, less those for one token, which only probe
         self.steps = []  # when each step ended, and the tokens that it made
         self.running, self.waiting = [], deque()
+        self.strangers, self.strangers_tokens, self.stalled_until_s = 0, 0, 0.0
+        self.made = self.booked = self.prompted = 0  # llama.cpp books tokens at an answer's end
         self._links, self._stepping = set(), False
         self._loop, self._clock = (
             loop or asyncio.new_event_loop(),
@@ -72,6 +79,16 @@ class MockServer:
 
     def page(self, path):
         """The status and the body with which it answers a GET."""
+        if path == "/metrics" and (kind := self.behaviour.counters):
+            lines = [f"{kind}:prompt_tokens_total {self.prompted}"]
+            if kind == "vllm":
+                lines.append(f"vllm:generation_tokens_total {self.made + self.strangers_tokens}")
+            else:
+                booked = self.booked + (0 if self.strangers else self.strangers_tokens)
+                running = sum(not link.transport.is_closing() for link in self.running)
+                lines.append(f"llamacpp:tokens_predicted_total {booked}")
+                lines.append(f"llamacpp:requests_processing {running + self.strangers}")
+            return 200, "\n".join([*lines, ""]).encode()
         pages = self.behaviour.pages | {"/v1/models": {"data": self.behaviour.models}}
         return 200 if path in pages else 404, json.dumps(pages.get(path, {})).encode()
 
@@ -92,6 +109,14 @@ class MockServer:
 
     def admit(self, link):
         self.waiting.append(link)
+        self._wake()
+
+    def serve_strangers(self, number):
+        """So many requests of another client are in every step from now on."""
+        self.strangers = number
+        self._wake()
+
+    def _wake(self):
         if not self._stepping:
             self._stepping = True
             self._begin_step(self._loop.time())
@@ -109,13 +134,14 @@ class MockServer:
         while self.waiting and len(self.running) < self.behaviour.slots:
             if not (link := self.waiting.popleft()).transport.is_closing():
                 self.running.append(link)
-        due += self.behaviour.step_s
+        due = max(due, self.stalled_until_s) + self.behaviour.step_s
         self._loop.call_at(due, self._end_step, due)
 
     def _end_step(self, due):
         self.steps.append((self._clock(), len(self.running)))
+        self.strangers_tokens += self.strangers
         self.running = [link for link in self.running if link.add_token()]
-        self._stepping = bool(self.running or self.waiting)
+        self._stepping = bool(self.running or self.waiting or self.strangers)
         if self._stepping:
             self._begin_step(due)
 
@@ -123,7 +149,7 @@ class MockServer:
 class _Link(asyncio.Protocol):
     def __init__(self, server):
         self._server, self._behaviour = server, server.behaviour
-        self._data, self._made = b"", 0
+        self._data, self._made, self._held = b"", 0, []
 
     def connection_made(self, transport):
         self.transport = transport
@@ -139,7 +165,7 @@ class _Link(asyncio.Protocol):
         first, *lines = head.decode("latin-1").split("\r\n")
         headers = {name.lower(): value for name, _, value in (s.partition(": ") for s in lines)}
         if not first.startswith(("GET ", "POST ")):
-            self._reply(400, {})
+            self._reply(400, b"{}")
         elif found and len(body) >= int(headers.get("content-length", 0)):
             self._route(first.split()[1].partition("?")[0], headers, body)
 
@@ -149,15 +175,17 @@ class _Link(asyncio.Protocol):
             return self._refuse(401, f"Wrong key: {headers.get('authorization')}")
         status, page = server.page(path)
         if status == 200:
-            return self._reply(status, json.loads(page))
+            return self._reply(status, page)
         if path not in behaviour.routes:
-            return self._refuse(404, "Not found")
+            return self._refuse(behaviour.lacking_route if body else 404, "Not found")
         asked = json.loads(body)
         if behaviour.strict and "ignore_eos" in asked:
             return self._refuse(400, "Unknown field ignore_eos")
         server.bodies.append(asked)
         server.numbered += asked["max_tokens"] > 1
         self._fault = behaviour.fault(server.numbered)
+        if behaviour.fails_past_eos and asked.get("ignore_eos") and asked["max_tokens"] > 1:
+            self._fault = "error"
         if len(server.running) + len(server.waiting) >= behaviour.slots + behaviour.queue:
             self._fault = 429
         if isinstance(self._fault, int):
@@ -170,6 +198,8 @@ class _Link(asyncio.Protocol):
             else asked["prompt"]
         )
         self._prompt_tokens = len(prompt.split()) + 1 + self._chat * TEMPLATE_TOKENS
+        self._prompt_tokens = min(self._prompt_tokens, behaviour.prompt_context)
+        server.prompted += self._prompt_tokens
         self._tokens = min(asked["max_tokens"], behaviour.context - self._prompt_tokens)
         self._reason = "length"
         if not asked.get("ignore_eos") and behaviour.natural(prompt) < self._tokens:
@@ -190,6 +220,7 @@ class _Link(asyncio.Protocol):
         if self.transport.is_closing():
             return False
         self._made += 1
+        self._server.made += 1
         behaviour = self._behaviour
         if self._fault in ("cut", "stall", "error") and self._made > self._tokens // 2:
             self._server.faults += 1
@@ -200,11 +231,15 @@ class _Link(asyncio.Protocol):
             return False
         if self._made < self._tokens or self._fault == "endless":
             if self._made % behaviour.tokens_per_chunk == 0 and self._made > behaviour.unsent:
-                self._write(self._chunk())
+                self._held.append(self._chunk())
+            if len(self._held) >= behaviour.held_chunks:
+                self._write(b"".join(self._held))
+                self._held = []
             return True
+        self._server.booked += self._made
         last = {"choices": [], "usage": self._counts(), "system_fingerprint": behaviour.fingerprint}
         ending = self._event("", self._reason) + (_sse(last) if self._usage else b"")
-        self._write(self._chunk() + ending + b"data: [DONE]\n\n", last=True)
+        self._write(b"".join([*self._held, self._chunk(), ending, b"data: [DONE]\n\n"]), last=True)
         return False
 
     def _chunk(self):
@@ -235,10 +270,9 @@ class _Link(asyncio.Protocol):
             self.transport.close()
 
     def _refuse(self, status, message):
-        self._reply(status, {"error": {"message": message}})
+        self._reply(status, json.dumps({"error": {"message": message}}).encode())
 
-    def _reply(self, status, document):
-        body = json.dumps(document).encode()
+    def _reply(self, status, body):
         head = f"HTTP/1.1 {status} -\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
         self.transport.write(head.encode() + body)
         self.transport.close()

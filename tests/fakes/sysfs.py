@@ -48,6 +48,11 @@ class Sysfs:
         (folder / "device").symlink_to(self.write(f"devices/{address}", **about or {}))
         return folder
 
+    def hold(self, pid, address):
+        """This process has a model in the memory of this GPU."""
+        client = f"drm-pdev:\t{address}\ndrm-memory-vram:\t3000000 KiB"
+        return self.write(f"proc/{pid}/fdinfo", **{"7": client})
+
     def ina3221(self, address, **shares):
         files = {}
         for n, (label, share) in enumerate(shares.items(), 1):

@@ -128,7 +128,7 @@ def test_macmon_intervals_come_from_its_stamps_and_a_pause_is_left_as_a_gap():
     capture = macmon.parse(macmon_line(WATTS, after(s)) for s in (0, 0.5, 1.1, 1.6, 60, 60.4))
     assert [s.seconds for s in capture.samples] == pytest.approx([0.5, 0.6, 0.5, 0.4], abs=1e-5)
     figures = [joules(capture, boundary) for boundary in ("chip", "module", "system")]
-    assert figures == pytest.approx([8, 9, 24], rel=1e-5)
+    assert figures == pytest.approx([8, 9.02, 24], rel=1e-5)  # with the GPU's SRAM
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_images_and_tokens_get_no_ratio_but_each_its_gain(said, csv_file):
 def test_an_estimate_is_named_as_one(said, csv_file):
     guess = csv_file(batch=[1], j_per_token=[1], flags="estimated")
     text = said("compare", guess, LAPTOP)
-    assert "By estimate" in text
+    assert "by estimate" in text.lower()
     assert "A is an estimate, not a measurement" in text
 
 

@@ -38,10 +38,41 @@ def test_an_estimate_is_marked_in_the_heading_and_in_every_row(cli, csv_file):
     path = csv_file(batch=[1, 2, 4], tokens_per_s=[10, 19, 35], power_w=7, flags="estimated")
     lines = cli("report", path, "--price-per-kwh", 1).stdout.splitlines()
     rows = [line for line in lines if line.split()[:1] in (["1"], ["2"], ["4"])]
-    assert len(rows) == 8  # the results, the steps and the costs
+    assert len(rows) == 5  # the results and the steps
     assert all(row.endswith("estimated") for row in rows)
     assert "ESTIMATED" in lines[0]
-    assert any(line.startswith("By this estimate") for line in lines)
+    text = " ".join(" ".join(lines).split())
+    assert "Batch 4 gave 3.50× the speed of batch 1. By this estimate" in text
+    assert text.index("Speed-up") < text.index("Watts")
+
+
+@pytest.mark.parametrize("command", [("report",), ("compare", "h100-llama3.1-8b")])
+def test_an_estimate_gets_no_lower_bound_cost_or_carbon(cli, said, csv_file, command):
+    sweep = {"batch": [1, 2], "tokens_per_s": [10, 19], "power_w": 7, "new_tokens": 32}
+    path = csv_file(**sweep, workload="request", flags="estimated")
+    words = (*command, path, "--price-per-kwh", 1, "--gco2-per-kwh", 400)
+    lines = cli(*words).stdout.splitlines()
+    assert not [line for line in lines if "≥" in line and line.endswith("estimated")]
+    assert "An estimate gets no cost or carbon" in said(*words)
+    assert command[1:] or "lower bound" not in said(*words)
+    rows = json.loads(cli(*words, "--format", "json").stdout)["results"]
+    priced = [
+        name for name in rows[-1] if "_per_m_" in name or "_per_k_" in name or "bound_" in name
+    ]
+    assert len(priced) == 6 and [rows[-1][name] for name in priced] == [None] * 6
+
+
+def test_no_advice_asks_for_hundreds_of_rounds(said, csv_file):
+    path = csv_file(batch=[1, 1, 1], tokens_per_s=[10, 30, 19], power_w=7, flags="noisy")
+    text = said("report", path)
+    assert "Rounds differ too much" in text and "--repeats" not in text
+
+
+def test_a_speed_up_far_above_the_ratio_of_batch_sizes_gets_a_word(said, csv_file):
+    text = said(
+        "report", csv_file(batch=[1, 2], tokens_per_s=[5, 100], power_w=300, workload="serve")
+    )
+    assert "saved 95% (overstated)" in text and "Batching cannot do that" in text
 
 
 def test_speed_alone_shows_no_energy(said, csv_file):
@@ -219,7 +250,8 @@ def test_advice_to_add_rounds_gives_the_command_and_a_page_no_path(said, tmp_pat
     assert "energy run --resume 'my run' --repeats 7" in said(
         "report", "my run", "--html", "p.html"
     )
-    assert "energy run --resume DIR --repeats 7" in (tmp_path / "p.html").read_text("utf-8")
+    page = (tmp_path / "p.html").read_text("utf-8")
+    assert "(--repeats 7)" in page and "--resume" not in page
 
 
 def test_a_saving_from_a_change_of_kernel_is_no_finding_about_the_hardware(said, csv_file):

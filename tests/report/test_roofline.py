@@ -66,7 +66,7 @@ def test_a_run_shows_its_share_of_each_roof_and_is_flagged_above_it(roofs, said,
     shares = roofs(path)["shares"]
     assert [row["bandwidth_share"] for row in shares] == pytest.approx([0.5, 2])
     assert [row["compute_share"] for row in shares] == pytest.approx([0.005, 0.04])
-    assert [row["flags"] for row in shares] == ["", "above_roof"]
+    assert [row["flags"] for row in shares] == ["", "above_roof;superlinear"]
     assert "above_roof" in said("report", path)
     assert "above_roof" not in said("roofline", path, "--bandwidth", 4000)
 

@@ -1,5 +1,7 @@
 import errno
 import json
+import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -12,7 +14,6 @@ import pytest
 
 import energy
 from energy.errors import TooLarge
-from energy.metering import recorder
 from energy.store import place, writer
 from energy.store.folder import read_windows
 from energy.sweep.job import Job, run_job
@@ -116,9 +117,11 @@ def test_one_line_starts_a_run_and_then_leaves_it_alone(cli):
 def test_a_path_that_was_withheld_is_asked_for_again(cli, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setenv("FAKE_BACKEND", '{"lost_at": 3}')
-        cli("run", *SWEEP, "--model", tmp_path, "--out", "r")
-    assert "--model" in cli("run", "--resume", "r").stderr
-    assert cli("run", "--resume", "r", "--model", tmp_path).returncode == 0
+        begun = cli("run", *SWEEP, "--model", tmp_path, "--out", "my run")
+    assert "--model" in cli("run", "--resume", "my run").stderr
+    printed = re.search(r"Continue with: energy (.*)", begun.stderr)[1]
+    assert cli(*shlex.split(printed)).returncode == 0
+    assert_whole("my run")
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
@@ -133,14 +136,15 @@ def test_an_interrupt_prints_what_there_is(sent):
 
 
 @pytest.mark.slow
-def test_a_window_in_which_the_process_was_stopped_is_flagged(monkeypatch):
+def test_a_window_in_which_the_process_was_stopped_is_measured_again(monkeypatch):
     monkeypatch.setenv("FAKE_BACKEND", '{"signal_at": [2, "SIGSTOP"]}')
     process = start("--repeats", "1", "--out", "r")
     until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
-    time.sleep(recorder.STALL_S + 0.2)
+    time.sleep(1.2)
     process.send_signal(signal.SIGCONT)
     process.communicate(timeout=120)
-    assert "gap" in energy.load("r")["flags"][1]
+    assert [w["flags"] for w in read_windows(Path("r")) if w["kind"] == "spoiled"] == ["suspended"]
+    assert energy.load("r")["tokens_per_s"][1] > 300  # with the pause, it is under 20
 
 
 def test_killed_inside_a_window_it_resumes_with_no_window_lost_or_doubled(cli, monkeypatch):
@@ -201,9 +205,8 @@ def test_a_withheld_setting_must_be_the_same_on_resume(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("FAKE_BACKEND", '{"lost_at": 3}')
         begun = cli("run", *SWEEP, "--query", 'w{host="one"}', "--out", "r")
-    assert (
-        "--resume r --query PROMQL" in begun.stderr and "one" not in Path("r/run.json").read_text()
-    )
+    assert "own command, for its --query, with --resume r" in " ".join(begun.stderr.split())
+    assert "one" not in Path("r/run.json").read_text()
     done = cli("run", "--resume", "r", "--query", 'w{host="two"}')
     assert done.returncode == 2 and "another --query" in done.stderr
     assert cli("run", "--resume", "r", "--query", 'w{host="one"}').returncode == 0

@@ -131,9 +131,11 @@ def test_one_flat_step_is_not_the_end(speeds, stopped):
     [(2, 0.1, 999, True), (3, 1.9, 30, False), (3, 2.1, 30, True), (3, 2.1, 80, False)],
 )
 def test_rounds_are_added_until_tolerance_or_time(done, width, spent_s, goes_on):
-    windows = [{"round": number + 1, "batch": 1} for number in range(done)]
+    windows = [{"kind": "work", "round": number + 1, "batch": 1} for number in range(done)]
     results = conform(pd.DataFrame({"j_per_token": [100], "j_per_token_hi": [100 + width]}))
-    step = plan.next_step(Settings(batch=(1,), max_time=100), windows, 8, lambda: results, spent_s)
+    step = plan.next_step(
+        Settings(batch=(1,), max_time=100), windows, 8, lambda: results, spent_s, 1
+    )
     assert (step is not None) == goes_on
 
 

@@ -45,7 +45,8 @@ class ServerEngine:
         share, flags = self._serving.share_on_gpu(), set(description.flags)
         on_gpu = None if share is None else share > 0
         target, whole = locate(self.target.pids, self._settings, on_gpu, cores > COMPUTING_CORES)
-        if target.presumed and not all(meter_traits(n).local for n in named_meters(self._settings)):
+        local = all(meter_traits(name).local for name in named_meters(self._settings))
+        if not local and (target.presumed or not target.gpu_uuids):
             return description  # it may well pass requests on to the machines that are metered
         self.target = target
         flags |= set() if whole else {"unmetered_gpus"}

@@ -18,6 +18,7 @@ from .sources import folders, scaled
 
 ROOT = Path("/sys/class/powercap")
 STUCK_S = 0.15  # the counters move about every millisecond
+LOOKS = 30
 
 
 class RaplMeter(Meter):
@@ -45,6 +46,7 @@ class RaplMeter(Meter):
             self._memory = ()
         counted = {rail: zones[rail] for rail in self._packages + self._memory}
         self._rails = Rails(counted, perf_counter())
+        self._paths = [counter.path for counter in counted.values()]
         self._columns = machine.device_columns([machine.cpu_name()])
         self._thermometers = [f / "temp1_input" for f in folders("coretemp", "k10temp")]
         self._on_a_card = is_on_a_card(target)
@@ -68,7 +70,17 @@ class RaplMeter(Meter):
         return [DeviceState(scaled(file, 1e-3)) for file in self._thermometers]
 
     def conditions(self) -> Conditions:
-        return Conditions(self._rails.flags(STUCK_S))
+        stuck = self._rails.flags(STUCK_S)
+        # One that stuck just before the window's end has given no empty interval yet.
+        return Conditions(stuck if stuck or self._moves() else frozenset({"dropout"}))
+
+    def _moves(self) -> bool:
+        counts = {path: number(path) for path in self._paths}
+        for _ in range(LOOKS):
+            sleep(STUCK_S / LOOKS)
+            if not (counts := {p: count for p, count in counts.items() if number(p) == count}):
+                return True
+        return False
 
     def close(self) -> None:
         pass

@@ -53,8 +53,8 @@ def summarise_run(
 ) -> Summary:
     """`sweep` is the part of the run's `results` to show: by default, the main one.
 
-    `folder` and the `given` options go into the commands that are advised. A page that will be
-    shared gets neither.
+    The advised commands hold `folder` and the `given` options. Without those, as for a page that
+    will be shared, there are none.
     """
     sweep = one_sweep(results) if sweep is None else sweep
     rows = rows_of(sweep)
@@ -84,7 +84,7 @@ def summarise_run(
         details += roof_share_lines(rows)
         if curve := fit_curve(rows):
             details.append(("Fitted curve", describe_curve(rows, curve)))
-    resume = partial(_resume, manifest, folder, given or {})
+    resume = partial(_resume, folder, given)
     details += _left_out(manifest, folder, resume)
     details += [*_idle(rows), *_rounds(sweep, rows, manifest, resume), *_accuracy(rows)]
     heading = subject.heading(rows, _sensor_note(manifest, rows[0]["boundary"]))
@@ -138,7 +138,7 @@ def _left_out(manifest: Manifest | None, folder: Path | None, resume: Resume) ->
         text += f" There is no figure for {listed(map(str, lacking))}."
     text += f" {flag_named(causes[0]).remedy}"
     if manifest and manifest.status == "complete":
-        return [("Left out", f"{text} Then measure what is missing:"), *resume(None)]
+        return [("Left out", f"{text} A resume measures what is missing."), *resume(None)]
     return [("Left out", text)]
 
 
@@ -167,10 +167,8 @@ def _rounds(
     return [("Rounds", advice), *resume(total)]
 
 
-def _resume(
-    manifest: Manifest | None, folder: Path | None, given: Mapping[str, Any], rounds: int | None
-) -> Lines:
-    return [("", how_to_resume(folder, given, rounds))] if manifest and folder else []
+def _resume(folder: Path | None, given: Mapping[str, Any] | None, rounds: int | None) -> Lines:
+    return [("", how_to_resume(folder, given, rounds))] if folder and given is not None else []
 
 
 def _accuracy(rows: list[Row]) -> Lines:

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from energy.errors import EnergyError, UsageError
-from energy_backends.engines.launched.metrics import Metrics
 from energy_backends.engines.launched.process import ErrorResponse, LaunchedServer, ServerDied
 from energy_backends.engines.launched.program import Program, option_flags
+from energy_backends.engines.server.metrics import Metrics
 from fakes import launched_server
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins need a shell")

@@ -97,7 +97,8 @@ def test_reasoning_that_is_counted_nowhere_is_refused(simulate):
         return beside(prompt, reasoning, max(rest, 1))
 
     with pytest.raises(EnergyError, match="reasoning that it leaves out"):
-        simulate({"reasoning": 80, "counts": counts}, 1, new_tokens=100, path="/chat/completions")
+        behaviour = {"reasoning": 80, "counts": counts, "context": 120}
+        simulate(behaviour, 1, new_tokens=100, path="/chat/completions")
 
 
 def test_requests_beyond_the_slots_wait_and_do_not_count_as_decoding(simulate):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import energy
-from fakes.mac import DRAM_SHARE, IDLE_W, system_watts
+from fakes.mac import DRAM_SHARE, IDLE_W, SRAM_W, system_watts
 
 pytest.importorskip("mlx_lm")
 from energy_backends.engines.mlx.engine import MlxEngine
@@ -41,9 +41,8 @@ def sweep(mac, cli, monkeypatch):
 
 
 def true_watts(row, chip_w):
-    return {"chip": chip_w, "module": chip_w * (1 + DRAM_SHARE), "system": system_watts(chip_w)}[
-        row.boundary
-    ]
+    module_w = chip_w * (1 + DRAM_SHARE) + SRAM_W
+    return {"chip": chip_w, "module": module_w, "system": system_watts(chip_w)}[row.boundary]
 
 
 @pytest.mark.slow
@@ -63,7 +62,8 @@ def test_a_sweep_is_within_1_percent_of_the_true_power(mac, sweep, meter, bounda
         assert row.j_per_token == pytest.approx(watts / row.tokens_per_s, rel=0.01)
         assert row.idle_w == pytest.approx(true_watts(row, IDLE_W), rel=0.01)
         assert "gap" not in row.flags
-    assert "without memory" in " ".join(done.stdout.split())
+    covers = "with their memory" if meter == "macmon" else "without memory"
+    assert covers in " ".join(done.stdout.split())
     assert len(mac.calls("sudo")) == (meter == "powermetrics")
 
 
@@ -76,6 +76,7 @@ def test_macmon_joins_by_itself_and_the_machine_is_recorded(mac, sweep):
         "module": "macmon",
         "system": "macmon",
     }
+    assert results["boundary"][0] == "module"
     assert all("on_battery" in flags for flags in results["flags"])
     stored = json.loads(Path("run/run.json").read_text())
     assert {"mlx", "mlx_lm", "macos", "macos_build"} <= stored["facts"].keys()

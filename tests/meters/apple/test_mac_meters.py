@@ -203,7 +203,7 @@ def test_rails_that_cannot_be_right_are_flagged(mac, start, kind, watts, flags):
 
 
 def test_a_server_takes_its_device_from_the_meter(start):
-    columns = start("macmon", "server").sensors()[0].columns
+    columns = start("macmon", "any").sensors()[0].columns
     assert (columns["device"], columns["n_devices"]) == ("Simulated Apple chip", 1)
 
 

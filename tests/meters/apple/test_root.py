@@ -99,7 +99,7 @@ def test_the_password_is_asked_for_as_needed_and_only_in_a_terminal(
 def test_closing_ends_the_sampler_even_if_no_signal_reaches_it(mac, unreachable):
     mac.behave(unreachable=unreachable)
     meter = PowermetricsMeter(Target("apple"), Settings())
-    eventually(lambda: survivors(mac) == ["sudo", "powermetrics", "caffeinate"])
+    eventually(lambda: survivors(mac) == ["sudo", "powermetrics"])
     meter.close()
     assert survivors(mac) == []
 

@@ -14,7 +14,7 @@ from fakes.sysfs import microjoules
 
 def read(clock, target, meter="hwmon", **settings):
     """The watts by boundary, and the sensor."""
-    with closing(find_meter(meter)(target, Settings(**settings))) as started:
+    with closing(find_meter(meter)(target, Settings(meter=(meter,), **settings))) as started:
         clock.sleep(0.1)
         watts, sensor = {r.rail: r.watts for r in started.poll()}, started.sensor()
         started.conditions()

@@ -1,6 +1,7 @@
 """The hwmon and battery meters against a known power, through `run`, `measure` and `doctor`."""
 
 import json
+import os
 import shutil
 import sys
 from contextlib import closing
@@ -115,6 +116,7 @@ def test_a_command_is_within_1_percent(
     build(sysfs)
 
     def powered(arguments, quiet):
+        sysfs.hold(os.getpid(), "0000:03:00.0")
         draw(80)
         status = run(arguments, quiet) if real else clock.sleep(seconds) or 0
         draw(IDLE_W)

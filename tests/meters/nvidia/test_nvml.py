@@ -31,7 +31,10 @@ QUIRKS = {
     "no-average": ({"average": 0}, set()),
     "a100": ({"average": 0, "name": "Simulated A100-SXM4-80GB"}, {"instant_only"}),
     "old-driver": ({"fields": 0}, set()),
-    "hot-and-shared": ({"reasons": 0x40, "processes": 2}, {"throttled", "shared_device"}),
+    "hot-and-shared": (
+        {"reasons": 0x40, "processes": 2},
+        {"throttled", "shared_device"},
+    ),  # it rests
     "unlisted": ({"lists": 0, "battery": 1}, {"sharing_unknown", "on_battery"}),
     "waiting": ({"busy": 55}, {"host_bound"}),
     "mig": ({"mig": 1}, {"mig_slice", "sharing_unknown"}),
@@ -215,7 +218,7 @@ def test_the_sampler_ends_with_us_and_we_with_it(driver, event):
     )
     while "Round 1" not in process.stderr.readline():
         assert process.poll() is None
-    (sampler,) = process.children()
+    (sampler,) = (child for child in process.children() if "python" in child.name())
     time.sleep(0.2)
     process.kill() if event == "we are killed" else nvml.draw(-1, env["FAKE_NVML_LOAD"])
     stderr = process.communicate(timeout=60)[1]

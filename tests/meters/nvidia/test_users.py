@@ -42,10 +42,10 @@ def flags(target, *metered):
     ("worker_on", "stranger_on", "expected"),
     [
         ([2, 3], [0, 7], set()),
-        ([2, 3], [3], {"shared_device"}),
+        ([2, 3], [3], {"other_program"}),
         ([2, 3, 4], [], {"unmetered_gpus"}),
         ([4, 5], [], {"wrong_device"}),
-        ([], [2], {"wrong_device", "shared_device"}),
+        ([], [2], {"wrong_device", "other_program"}),
     ],
 )
 def test_a_launched_server_s_workers_are_the_work(
@@ -87,13 +87,20 @@ def test_in_a_container_more_processes_than_ours_are_sharing(eight_gpus, monkeyp
     target = Target("cuda", (nvml.uuid(2),))
     nvml.place(ON_HOST, 2)
     assert flags(target, 2) == set()
-    nvml.place(ON_HOST + 1, 2)
+    nvml.place(ON_HOST + 1, 2, percent=0)
     assert flags(target, 2) == {"shared_device"}
+    nvml.place(ON_HOST + 2, 2)
+    assert flags(target, 2) == {"other_program"}
 
 
 @pytest.mark.parametrize(
     ("percent", "utilisation", "expected"),
-    [(60, 1, {"shared_device"}), (1, 1, set()), (1, 0, {"shared_device"})],
+    [
+        (60, 1, {"other_program"}),
+        (12, 1, {"shared_device"}),
+        (1, 1, set()),
+        (1, 0, {"shared_device"}),
+    ],
 )
 def test_a_graphics_process_shares_unless_it_is_known_to_rest(
     eight_gpus, monkeypatch, percent, utilisation, expected
@@ -106,6 +113,38 @@ def test_a_graphics_process_shares_unless_it_is_known_to_rest(
 
 def test_work_that_is_not_ours_to_see_is_not_missed(eight_gpus):
     nvml.place(STRANGER, 0)
-    assert flags(Target("server"), 0) == set()
-    assert flags(Target("server"), 1) == {"wrong_device"}
+    assert flags(Target("cuda", presumed=True), 0) == {"sharing_unknown"}
+    assert "wrong_device" in flags(Target("cuda", presumed=True), 1)
     assert flags(Target("any", pids=(os.getpid(),)), 1) == set()  # the command has ended
+
+
+def users_of(target, board=0):
+    return Users(target, [Board(nvidia.choose_boards((), [str(board)])[0], "gpu")])
+
+
+@pytest.mark.parametrize("utilisation", [0, 1])
+def test_a_program_that_comes_and_goes_is_seen(eight_gpus, monkeypatch, utilisation):
+    monkeypatch.setenv("FAKE_NVML_UTILISATION", str(utilisation))
+    nvml.place(os.getpid(), 0)
+    users = users_of(Target("cuda"))
+    nvml.place(STRANGER, 0)
+    users.watch()
+    nvml.remove(STRANGER)
+    assert (users.flags(), users.flags()) == ({"other_program"}, set())
+
+
+def test_a_program_that_only_holds_memory_is_a_background(eight_gpus):
+    nvml.place(os.getpid(), 0)
+    nvml.place(STRANGER, 0, percent=0)
+    assert flags(Target("cuda"), 0) == {"shared_device"}
+
+
+@pytest.mark.parametrize(("watts", "spoiled"), [(300, True), (120, False)])
+def test_where_nobody_is_listed_a_board_that_never_rests_has_another_user(
+    eight_gpus, monkeypatch, watts, spoiled
+):
+    monkeypatch.setenv("FAKE_NVML_LISTS", "0")
+    monkeypatch.setenv("FAKE_NVML_BUSY_AT_REST", "100")  # as a worker that spins shows too
+    users = users_of(Target("cuda"))
+    users._tallies[nvml.uuid(0)].board.readings(0, watts, watts)
+    assert ("other_program" in users.flags()) == spoiled

@@ -1,6 +1,7 @@
 """The prometheus meter, against a real Prometheus that scrapes two stand-in exporters."""
 
 import json
+import shlex
 from contextlib import ExitStack, closing
 from pathlib import Path
 from time import perf_counter, sleep
@@ -74,9 +75,7 @@ def wait_for(url, query):
 
 
 def meter(url, **settings):
-    return closing(
-        prometheus.PrometheusMeter(Target("server"), Settings(prometheus=url, **settings))
-    )
+    return closing(prometheus.PrometheusMeter(Target("any"), Settings(prometheus=url, **settings)))
 
 
 def poll_until_it_fails(started):
@@ -92,8 +91,9 @@ def first_watts(started):
 @pytest.mark.parametrize(
     ("settings", "boundary", "watts"),
     [
-        ({}, "gpu", 180),
-        ({"gpus": ("0",)}, "gpu", 120),
+        ({"query": prometheus.DEFAULT_QUERY}, "gpu", 180),
+        ({"query": prometheus.DEFAULT_QUERY, "gpus": ("0",)}, "gpu", 120),
+        ({"gpus": ("1",)}, "gpu", 60),
         ({"gpus": ("GPU-bbbb",)}, "gpu", 60),
         ({"query": NEW + '{hostname="node-two"} # one host'}, "gpu", 70),
         ({"query": OLD + r'{Hostname=~`node-\w+`,instance=~"127\\.0.*"}'}, "gpu", 110),
@@ -124,6 +124,15 @@ def test_the_energy_counter_serves_as_a_rate_and_its_span_is_waited_for(cluster,
         assert first_watts(started) == approx(watts, rel=0.3)  # four updates, give or take one
         assert started.sensor().lag_s > 2 + UPDATE_S
         assert "assumed_boundary" not in started.sensor().flags
+
+
+@pytest.mark.parametrize("gpus", [(), ("0",)])
+def test_several_hosts_are_listed_with_a_query_that_picks_one(cluster, gpus):
+    with pytest.raises(energy.EnergyError, match="2 hosts: node-one, node-two") as refusal:
+        meter(cluster.url, gpus=gpus)
+    query = shlex.split(refusal.value.remedy.partition("--query")[2])[0]
+    with meter(cluster.url, query=query) as started:
+        assert first_watts(started) == approx(70, abs=0.5)
 
 
 def test_an_engines_own_gpus_are_metered_alone_and_identified(cluster):

@@ -13,7 +13,7 @@ from energy_backends.meters.prometheus.promql import parse_query, timing
 
 
 def meter(url):
-    return PrometheusMeter(Target("server"), Settings(prometheus=url))
+    return PrometheusMeter(Target("any"), Settings(prometheus=url))
 
 
 def test_an_address_that_is_not_prometheus(mock):

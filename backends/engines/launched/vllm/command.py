@@ -15,7 +15,6 @@ from energy.workloads import workload_of
 from ..process import HOST
 from ..program import Program, option_flags
 from .inside import energy_gate
-from .kind import BACKENDS
 from .report import stage
 
 OLDEST = (0, 24)  # earlier ones crash on the UUIDs by which GPUs are chosen
@@ -70,10 +69,11 @@ def check() -> str:
 
 
 def detect(settings: Settings) -> str:
-    """A build for CPUs says so in its version, and leaves any GPU alone."""
-    present = find_backend("auto", BACKENDS).name
-    on_cpu = present == "cpu" or os.environ.get("VLLM_TARGET_DEVICE") == "cpu"
-    return "cpu" if on_cpu or "cpu" in PROGRAM.find(settings.engine_path).version else present
+    """A build for CPUs or ROCm says so in its version. Our own torch tells nothing of it."""
+    version = PROGRAM.find(settings.engine_path).version
+    if "cpu" in version or os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
+        return "cpu"
+    return "rocm" if "rocm" in version else find_backend("auto", ("cuda", "cpu")).name
 
 
 def check_version(version: str) -> None:

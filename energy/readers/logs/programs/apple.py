@@ -58,9 +58,9 @@ def boundaries_of(alive: Collection[str]) -> dict[str, tuple[str, ...]]:
     """
     found: dict[str, tuple[str, ...]] = {}
     if "cpu" in alive:
-        if "dram" in alive:  # decode is mostly memory traffic, so this one leads
-            found["module"] = (*CHIP, *(rail for rail in ("dram", "sram") if rail in alive))
         found["chip"] = CHIP
+        if "dram" in alive:
+            found["module"] = (*CHIP, *(rail for rail in ("dram", "sram") if rail in alive))
     if "system" in alive:
         found["system"] = ("system",)
     return found

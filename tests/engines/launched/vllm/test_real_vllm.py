@@ -99,7 +99,7 @@ def test_decode_takes_one_step_a_token_and_no_prefill(cli, monkeypatch):
 
 def check_as_a_hand_started_server(server, monkeypatch):
     """Its prefix cache is on, as it is by default."""
-    monkeypatch.setenv("OPENAI_API_KEY", server.key)
+    monkeypatch.setenv("ENERGY_API_KEY", server.key)
     Path("prompts").write_text(json.dumps("Count to ten. " * 20))
     settings = Settings(url=str(server.address.url), prompts="prompts", new_tokens=2)
     engine = ServerEngine(settings)
