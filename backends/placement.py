@@ -1,16 +1,17 @@
 """Where work runs: which hardware `auto` takes, and which devices a server's processes use."""
 
-import os
 import runpy
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from energy import machine
 from energy.backend import Target
-from energy.errors import NoSensor, UsageError
+from energy.errors import EnergyError, NoSensor, UsageError
 from energy.metering.meters import named_meters
 from energy.settings import Settings
 
@@ -40,6 +41,12 @@ def _torch_is_built_for(runtime: str) -> bool:
     return False
 
 
+class _Nvidia(NamedTuple):
+    used: tuple[str, ...] = ()  # the boards that the work is on
+    possible: Sequence[str] = ()  # those that it may be on, unseen
+    others_compute: bool = False
+
+
 def locate(
     pids: tuple[int, ...], settings: Settings, on_gpu: bool | None, computes: bool
 ) -> tuple[Target, bool]:
@@ -51,58 +58,77 @@ def locate(
     if is_apple_silicon():  # one sensor covers the whole chip
         return replace(unseen, kind="apple"), True
     work = machine.working_pids(unseen)
-    uuids, maybe, others = _on_nvidia(work)
-    slots = cards.slots_held_by(work) if work else None
-    if uuids:
-        on_cards = [card for card in cards.at_slots(slots or ()) if not card.integrated]
-        return Target("cuda", uuids, pids=pids), not on_cards
+    on_cpu = replace(unseen, presumed=not work)
+    if on_gpu is False and not settings.gpus:
+        return on_cpu, True
+    boards, slots = _on_nvidia(work, settings), cards.slots_held_by(work) if work else None
+    held = cards.at_slots(slots or ())
+    # A server with a window of its own also holds memory on the integrated GPU, to draw it.
+    discrete = [card for card in held if not card.integrated]
+    if boards.used:
+        return Target("cuda", boards.used, pids=pids), not discrete
     if slots:
-        kind = next((card.backend for card in cards.at_slots(slots)), "intel")
-        return Target(kind, pids=pids, pci_addresses=tuple(sorted(slots))), True
-
-    discrete = [card for card in cards.all_cards() if not card.integrated]
+        kind = next((card.backend for card in discrete or held), "intel")
+        slots = slots & {slot for card in discrete for slot in card.slots} or slots
+        whole = all(card.backend == kind for card in discrete)
+        return Target(kind, pids=pids, pci_addresses=tuple(sorted(slots))), whole
     if settings.gpus:
-        by_address = any(":" in name for name in settings.gpus)
-        kind = discrete[0].backend if discrete and (by_address or not nvidia.has_gpu()) else "cuda"
-        return replace(unseen, kind=kind), True
-    choices = [replace(unseen, kind="cuda", gpu_uuids=(uuid,)) for uuid in maybe]
-    if slots is None:
-        choices += [replace(unseen, kind=c.backend, pci_addresses=c.slots) for c in discrete]
-    relays = others and not computes and not choices
-    if on_gpu is False or not (choices or relays):
-        return replace(unseen, presumed=not work), True
+        return replace(unseen, kind=_maker_of(settings.gpus)), True
+
+    choices = [replace(unseen, kind="cuda", gpu_uuids=(uuid,)) for uuid in boards.possible]
+    for card in _discrete_cards() if slots is None else ():
+        choices.append(replace(unseen, kind=card.backend, pci_addresses=card.slots))
     if len(choices) == 1:
         return choices[0], True
+    if not choices and (computes or not boards.others_compute):
+        return on_cpu, True
     if named_meters(settings):
         return replace(unseen, kind="any"), True
-    if relays:
-        raise UsageError(
-            "The server's processes use no GPU and hardly the CPU, while others are on a GPU.",
-            "If it passes requests on, give --url of the server itself, or its GPUs as --gpus. "
-            "For the processor, give `--meter rapl`.",
-        )
-    raise UsageError(
-        f"The server's processes cannot be seen from here, and {len(choices)} GPUs may be its own.",
+    raise _which_gpus(len(choices)) if choices else _perhaps_a_router()
+
+
+def _discrete_cards() -> list[cards.Card]:
+    return [card for card in cards.all_cards() if not card.integrated]
+
+
+def _maker_of(gpus: Sequence[str]) -> str:
+    """The backend whose GPUs these names are. Numbers are NVIDIA's, if there is one."""
+    others = _discrete_cards()
+    by_address = any(":" in name for name in gpus)
+    return others[0].backend if others and (by_address or not nvidia.has_gpu()) else "cuda"
+
+
+def _on_nvidia(work: set[int], settings: Settings) -> _Nvidia:
+    """A driver that fails is an error, unless the user has said what to meter."""
+    excused = EnergyError if named_meters(settings) or settings.gpus else NoSensor
+    if jetson():
+        return _Nvidia()
+    with suppress(excused), nvidia.nvml():
+        clients = nvidia.Clients.now()
+        if uuids := clients.boards_of(work):
+            return _Nvidia(uuids)
+        visible = list(nvidia.by_uuid(nvidia.choose_boards((), ())))
+        hidden = [uuid for uuid in visible if uuid not in clients.compute]
+        computing = [uuid for uuid in visible if clients.compute.get(uuid)]
+        if work and clients.have_our_ids(work):
+            return _Nvidia((), hidden, bool(computing))
+        drawing = [uuid for uuid in visible if clients.graphics.get(uuid)]  # Vulkan may count so
+        unlisted = visible if nvidia.in_container() else []  # it may list nobody
+        return _Nvidia((), (hidden + computing) or drawing or unlisted)
+    return _Nvidia()
+
+
+def _which_gpus(choices: int) -> UsageError:
+    return UsageError(
+        f"The server's processes cannot be seen from here, and {choices} GPUs may be its own.",
         "Name those that it uses with `--gpus`, as in `--gpus 0`: by nvidia-smi's numbers, or "
         "for other makers by PCI address. For the processor, give `--meter rapl`.",
     )
 
 
-def _on_nvidia(work: set[int]) -> tuple[tuple[str, ...], list[str], bool]:
-    """The boards that the work is on, those that it may be on unseen, and if others compute."""
-    if jetson():
-        return (), [], False
-    with suppress(NoSensor), nvidia.nvml():
-        clients, visible = nvidia.Clients.now(), list(nvidia.by_uuid(nvidia.choose_boards((), ())))
-        if uuids := clients.boards_of(work):
-            return uuids, [], False
-        hidden = [uuid for uuid in visible if uuid not in clients.compute]
-        computing = [uuid for uuid in visible if clients.compute.get(uuid)]
-        if work and clients.have_our_ids(work):
-            return (), hidden, bool(computing)
-        drawing = [uuid for uuid in visible if clients.graphics.get(uuid)]  # Vulkan may count so
-        unlisted = visible if nvidia.in_container() else []  # it may list nobody
-        maybe = (hidden + computing) or drawing or unlisted
-        named = "CUDA_VISIBLE_DEVICES" in os.environ and maybe[1:]
-        return (tuple(maybe), [], False) if named else ((), maybe, False)
-    return (), [], False
+def _perhaps_a_router() -> UsageError:
+    return UsageError(
+        "The server's processes use no GPU and hardly the CPU, while others are on a GPU.",
+        "If it passes requests on, give --url of the server itself, or its GPUs as --gpus. "
+        "For the processor, give `--meter rapl`.",
+    )

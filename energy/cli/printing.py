@@ -1,5 +1,6 @@
 """Text that fits the terminal: results to standard output, everything else to standard error."""
 
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,9 @@ from energy.words import plain
 
 WIDEST = 100  # longer lines of prose are hard to read
 GAP = "  "
+_COMMAND = re.compile(
+    r"(^|: )(energy (run|table)|--query) "
+)  # it is never folded, so that it can be copied
 
 # Names come from users and their files, so nothing is read as markup.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -22,7 +26,7 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 def say(message: str) -> None:
     """A note or warning."""
-    err.print(plain(message), soft_wrap=not err.is_terminal)
+    err.print(plain(message), soft_wrap=not err.is_terminal or bool(_COMMAND.search(message)))
 
 
 def emit(data: str) -> None:
@@ -35,7 +39,7 @@ def emit(data: str) -> None:
 def print_error(error: EnergyError) -> None:
     cause, *quoted = map(plain, error.cause.split(QUOTED_LINE))
     below = [*(f"| {line}" for line in quoted), *filter(None, [plain(error.remedy)])]
-    if not err.is_terminal:  # unwrapped, so that a command in the remedy can be copied or searched
+    if not err.is_terminal or _COMMAND.search(error.remedy):  # a log is searched by its lines
         err.print("\n       ".join([f"error: {cause}", *below]), soft_wrap=True)
         return
     err.print(f"error: {cause}", style="red")
@@ -100,6 +104,8 @@ def table_lines(
 
 def wrap(text: str, lead: str = "") -> list[str]:
     """Options and addresses stay in one piece, so that they can be copied."""
+    if _COMMAND.match(text):
+        return [lead + plain(text)]
     lines = textwrap.wrap(
         plain(text),
         max(min(out.width, WIDEST) - cell_len(lead), 12),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from energy.backend import Facts, Target, meter_traits
 from energy.errors import EnergyError
-from energy.flags import SPOILS, flag_named, join_flags, with_effect
+from energy.flags import SPOILS, VOIDS, flag_named, join_flags, with_effect
 from energy.metering.voids import Voids
 from energy.power.integrate import Spans
 from energy.power.sensor import sensors_by_boundary
@@ -44,6 +44,8 @@ class Ledger:
 
     def add(self, row: WindowRow, spans: Spans, flags: set[str], facts: Facts) -> None:
         """`facts` are the machine's conditions now."""
+        if "round" not in row:  # without work, nothing shows whether the meter would see it
+            flags -= set(with_effect(VOIDS, flags))
         self.windows.append(row)
         self._spans.append(spans)
         if changes := self._changes(facts):

@@ -228,10 +228,11 @@ class Runner:
         self._observer.say(f"At {load}, {most}, and queued the rest. {remedy}")
         if rows[1:] and is_not_raised(rows[-2], rows[-1]):
             before = Load(round(rows[-2]["batch"]))
-            self._set_limit(before, "queue", f"at {load}, {most}. {remedy.rstrip('.')}")
+            self._set_limit(before, "queue", f"given {load}, {most}. {remedy.rstrip('.')}")
 
     def _hit_memory_limit(self, load: Load, error: TooLarge) -> None:
-        smaller = [done for done in map(Load.of, self._work()) if done.size < load.size]
+        tried = map(Load.of, self._ledger.windows)
+        smaller = [done for done in tried if 0 < done.size < load.size]
         if not smaller:
             raise error
         self._observer.say(f"{error} Going on with the smaller loads.")

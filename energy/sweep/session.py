@@ -58,7 +58,8 @@ class Session:
             voids = self._voids(description, recorder)
             main = next(iter(sensors_by_boundary(recorder.sensors()).values()), None)
             if main:
-                voids.check(description.flags | conditions.flags | main.flags)
+                # A rail may read zero until there is work.
+                voids.check(description.flags | main.flags | (conditions.flags - {"frozen"}))
             part = Part(1, perf_counter(), time(), recorder.sensors(), conditions.facts)
             if self.manifest and self.folder:
                 folder, manifest = self.folder, self.manifest

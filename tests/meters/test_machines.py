@@ -222,3 +222,26 @@ def test_the_meter_follows_the_work(build, request, monkeypatch, name, way, expe
     assert expected[2] is None or watts == approx(expected[2], rel=0.03)
     if (name, way) == ("two NVIDIA", "llama.cpp"):
         assert gpu_llama.recorded(Path.cwd(), "start")[0]["visible"] == nvml.uuid(1)
+
+
+def test_a_router_in_front_of_a_gpu_s_server_is_not_taken_for_work_on_the_cpu(
+    build, mock, monkeypatch
+):
+    build("one NVIDIA").place(os.getppid())
+    url = mock().url
+    monkeypatch.setattr("energy.machine.Family.cpu_s", lambda _: 0.0)
+    with pytest.raises(energy.EnergyError, match="passes requests on"):
+        started(monkeypatch, {"url": url})
+    assert started(monkeypatch, {"url": url, "gpus": "0"})[:2] == ["nvml", "gpu"]
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_where_ids_are_hidden_measure_asks_which_of_two_gpus(build, monkeypatch, listed):
+    build("two NVIDIA")
+    monkeypatch.setattr("energy_backends.nvidia._HOST_PID_NAMESPACE", "another")
+    monkeypatch.setenv("FAKE_NVML_LISTS", str(int(listed)))
+    ran = []
+    with pytest.raises(energy.EnergyError, match="--gpus"), energy.measure():
+        ran.append(nvml.draw(200))
+        sleep(1)
+    assert bool(ran) == listed  # without lists, that is known beforehand

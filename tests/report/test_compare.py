@@ -208,3 +208,9 @@ def test_a_repeat_of_a_published_sweep_has_its_model_and_engine(said, csv_file, 
     )
     assert "Crossover, A and B" in text
     assert "Engines differ" not in text
+
+
+def test_a_ratio_across_boundaries_says_so_in_its_own_sentence(said):
+    text = said("compare", "m5-pro-qwen2.5-7b", "h100-llama3.1-8b")
+    assert "Not like for like (chip against gpu): each token on A costs" in text
+    assert "Each token on A costs" in said("compare", "m5-pro-qwen2.5-7b", "m5-pro-qwen2.5-1.5b")

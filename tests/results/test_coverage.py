@@ -22,13 +22,19 @@ def simulate(random, noise, drift, most_rounds):
     def results():
         return summarise(pd.DataFrame(windows))
 
-    while step := next_step(settings, windows, 8, results, len(windows)):
+    while step := next_step(settings, windows, 8, results, len(windows), 1):
         batch = step.load.batch
         speed_error, power_error = 1 + noise / np.sqrt(2) * random.standard_normal(2)
         power_w = 100 * (1 + 0.05 * batch) * (1 + drift * len(windows) / 8) * power_error
         speed = 100 * batch * speed_error
         windows.append(
-            {"round": step.round, "batch": batch, "tokens_per_s": speed, "power_w": power_w}
+            {
+                "kind": "work",
+                "round": step.round,
+                "batch": batch,
+                "tokens_per_s": speed,
+                "power_w": power_w,
+            }
         )
     energy = (1 / BATCHES + 0.05) * (1 + drift * (len(windows) - 1) / 16)
     return results(), {

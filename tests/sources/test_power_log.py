@@ -194,3 +194,14 @@ def test_nothing_is_overwritten_replaced_or_laundered(apply, cli):
     with Path("run/power.csv").open("a") as file:
         file.write("1,simulated,board,600,1,\n")
     assert "checksum" in refused(apply())
+
+
+def test_a_log_without_times_is_asked_for_a_period_that_this_command_takes(cli):
+    make_run()
+    rows = (f"{wall_watts(START_S + t):.2f}\n" for t in range(80))
+    Path("log.csv").write_text("watts\n" + "".join(rows))
+    words = ("report", "run", "--power-log", "log.csv", "--boundary", "wall", "--out", "both")
+    assert "--period" in cli(*words).stderr
+    assert cli(*words, "--period", 1).returncode == 0
+    wall = energy.load("both").query("boundary == 'wall'")
+    assert list(wall["power_w"]) == approx([80 + 1.1 * (100 + 20 * b) for b in (1, 2, 8)])

@@ -123,8 +123,9 @@ class MacMeter(Meter):
         on_gpu = self._target.kind == "apple" and not self._target.presumed
         busy = self._alive & {"dram"} | ({"gpu"} if on_gpu else set())
         if stuck := {rail for rail in busy if joules["cpu"] and not joules[rail]}:
-            self._stuck |= stuck
+            self._stuck |= stuck - (self._alive & {"gpu"})  # a GPU that has worked may be at rest
             flags.add("frozen")
+        self._stuck -= {"gpu"} if joules["gpu"] else set()
         if 0 < joules["system"] <= 1.001 * sum(joules[rail] for rail in CHIP):
             flags.add("counter_mismatch")  # the parts cannot draw as much as the whole
         return Conditions(frozenset(flags), facts)

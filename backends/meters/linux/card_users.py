@@ -34,7 +34,7 @@ class CardUsers:
         self._due_s = perf_counter() + POLL_S / 2
         for card in (card for card in self._cards if card.slots[0] in self._unrested):
             drawn_w = watts.get(next(iter(card.rails)))
-            if drawn_w is not None and not is_working(card.state(), drawn_w, card.limit_w):
+            if not is_working(card.state(), drawn_w, card.limit_w):
                 self._unrested.remove(card.slots[0])
         if not self._work:  # it cannot be told from a stranger
             return

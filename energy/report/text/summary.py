@@ -148,8 +148,8 @@ def _rounds(
     """How to narrow the intervals. More rounds do not help while the machine drifts."""
     flags, priced = flags_of(*rows), measured(rows, "j_per_token")
     if "drift" in flags:
-        advice = "More rounds will not help under drift. Raise --warm-up, then measure again."
-        return [("Rounds", advice)]
+        remedy = "Quiet the machine" if "estimated" in flags else "Raise --warm-up"  # it has none
+        return [("Rounds", f"More rounds will not help under drift. {remedy}, then measure again.")]
     if priced and not any(known(row["j_per_token_hi"]) for row in priced):
         lacking = [("Rounds", "There are no intervals: they need two rounds or more.")]
         return lacking + resume(3) if priced[0]["repeats"] == 1 else lacking
@@ -168,7 +168,10 @@ def _rounds(
 
 
 def _resume(folder: Path | None, given: Mapping[str, Any] | None, rounds: int | None) -> Lines:
-    return [("", how_to_resume(folder, given, rounds))] if folder and given is not None else []
+    if not folder or given is None:
+        return []
+    how = how_to_resume(folder, given, rounds)
+    return [("", how if how.startswith("energy ") else f"Use {how}.")]
 
 
 def _accuracy(rows: list[Row]) -> Lines:

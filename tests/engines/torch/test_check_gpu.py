@@ -13,7 +13,7 @@ import torch
 
 ROOT = Path(__file__).parents[3]
 QUICK = ("--window", "0.05", "--repeats", "1", "--new-tokens", "2", "--batch", "1,2")
-QUICK += ("--warm-up", "1")
+QUICK += ("--warm-up", "1", "--meter", "nvml")  # the simulated power does not follow this work
 
 
 def check_gpu(env, programs=()):

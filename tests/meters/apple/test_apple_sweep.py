@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import energy
+from energy.backend import Target
 from fakes.mac import DRAM_SHARE, IDLE_W, SRAM_W, system_watts
 
 pytest.importorskip("mlx_lm")
@@ -83,6 +84,19 @@ def test_macmon_joins_by_itself_and_the_machine_is_recorded(mac, sweep):
     conditions = stored["parts"][0]["conditions"]
     assert {"power_source", "power_mode", "thermal_pressure", "macmon"} <= conditions.keys()
     assert str(mac.folder) not in str(stored) and "Zoom" not in str(stored)
+
+
+def test_a_gpu_that_reads_zero_at_rest_is_not_stuck(mac, sweep, monkeypatch):
+    mac.behave(watts={"gpu": 0.0})
+    start = MlxEngine.__init__
+
+    def on_the_gpu(engine, settings):
+        start(engine, settings)
+        engine.target = Target("apple")
+
+    monkeypatch.setattr(MlxEngine, "__init__", on_the_gpu)
+    done = sweep("--batch 1 --window 0.2", before=lambda _: mac.behave())
+    assert done.returncode == 0 and "frozen" not in done.stdout and "stays at" not in done.stdout
 
 
 def test_macmon_serves_alone_when_root_cannot_be_had(mac, sweep):

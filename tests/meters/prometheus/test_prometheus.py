@@ -196,7 +196,7 @@ def test_a_sweep_gets_the_exporters_known_energy_and_resumes_only_with_its_query
 
 def test_a_host_that_drops_out_is_an_error_and_never_a_smaller_sum(cluster, monkeypatch):
     monkeypatch.setattr(prometheus, "OUTAGE_S", 0.5)
-    with meter(cluster.url) as started, monkeypatch.context() as patch:
+    with meter(cluster.url, query=f"{OLD} or {NEW}") as started, monkeypatch.context() as patch:
         patch.setattr(cluster.exporters[1], "up", False)
         with pytest.raises(EnergyError, match="only 2 of the 3 devices"):
             poll_until_it_fails(started)

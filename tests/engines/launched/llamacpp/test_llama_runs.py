@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -159,3 +160,11 @@ def test_spellings_of_an_option_are_pooled_but_not_variables_or_programs(
     cells = energy.analysis.table("runs", value="tokens_per_s")
     assert sorted(cells["runs"]) == [1, 1, 2]
     assert {"GGML_NO_PINNED", "engine_path"} <= set(cells)
+
+
+def test_the_advised_command_runs_as_printed(cli, llama_server, tiny_gguf, tmp_path):
+    model = shutil.copy(tiny_gguf, tmp_path / "my model.gguf")
+    options = ("--batch", 1, "--window", 0.01, "--repeats", 1, "--meter", "estimate", *SHORT)
+    lines = cli("run", "--model", model, *options).stdout.splitlines()
+    (advised,) = (shlex.split(line) for line in lines if "energy run" in line)
+    assert cli(*advised[1:]).returncode == 0 and energy.load("run")["repeats"][0] == 3

@@ -252,7 +252,9 @@ def test_a_build_for_cpus_is_not_credited_to_a_gpu(vllm, monkeypatch, version, b
 
 @pytest.mark.slow
 def test_tensor_parallel_4_meters_its_four_of_eight_boards(vllm, driver_here, cli, monkeypatch):
-    driver_here(gpus=8, watts=20)
+    driver_here(gpus=8, watts=10)
+    window = VllmEngine.window
+    monkeypatch.setattr(VllmEngine, "window", lambda *call: nvml.draw(20) and window(*call))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,2,5,4,0")
     short = {"batch": 2, "window": 0.5, "engine_option": "tensor-parallel-size=4"}
     done = cli(*words(vllm(platform="cuda"), **short))
