@@ -107,7 +107,7 @@ def _runs_of(found: Input, notes: list[str]) -> list[OpenedRun]:
     if found.kind == "dataset":
         return runs_in(flag_rows(read_intact(path / RESULTS)), path)
     if found.kind == "table":  # a fitted curve is no measurement
-        return [replace(run, rows=measured(run.rows)) for run in open_source(path)]
+        return [replace(run, rows=measured(run.rows, queued=True)) for run in open_source(path)]
     if not (path / MANIFEST).exists():
         notes.append(f"Left out {path}: it has no {MANIFEST}.")
         return []

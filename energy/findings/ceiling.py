@@ -11,7 +11,7 @@ FLAT = 0.03  # a smaller difference does not count as one
 
 def queued_rows(rows: list[Row]) -> list[Row]:
     """The rows from the one that fills the server's slots, if more requests only wait for them."""
-    rows = measured(rows, "peak_batch", "ms_per_token", "ttft_ms")
+    rows = measured(rows, "peak_batch", "ms_per_token", "ttft_ms", queued=True)
     if not rows or rows[-1]["peak_batch"] > 0.9 * rows[-1]["batch"]:
         return []
     most = max(row["peak_batch"] for row in rows)

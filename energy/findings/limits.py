@@ -57,9 +57,9 @@ def find_limits(
     """A run's `linear_scaling`, `ceiling` and `cheapest`, given two batch sizes; `overload`, given
     arrival rates; and `fast_enough`, given a maximum. Predicted rows do not count.
     """
-    rows = measured(rows_of(one_sweep(results, boundary)))
+    rows = measured(rows_of(one_sweep(results, boundary)), queued=True)
     limits = {}
-    by_batch, with_queued = measured(rows, "batch"), [row for row in rows if row["batch"] > 0]
+    by_batch, with_queued = measured(rows, "batch"), measured(rows, "batch", queued=True)
     if len(by_batch) > 1:
         limits = {
             "linear_scaling": _linear_scaling(by_batch),
@@ -71,7 +71,7 @@ def find_limits(
     if by_rate := measured(rows, "rate_per_s"):
         limits["overload"] = _overload(by_rate)
     if targets := targets_of(max_ms_per_token, max_ttft_ms, max_latency_s):
-        limits["fast_enough"] = fast_enough(rows, targets)[0]
+        limits["fast_enough"] = fast_enough(measured(rows), targets)[0]
     return limits
 
 
@@ -135,7 +135,7 @@ def _linear_scaling(rows: list[Row]) -> Limit:
 
 
 def _ceiling(rows: list[Row]) -> Limit:
-    rows = measured(rows, "tokens_per_s")
+    rows = measured(rows, "tokens_per_s", queued=True)
     if len(rows) < 2:
         return _needs("tokens_per_s")
     last, top = rows[-1], max(row["tokens_per_s"] for row in rows)
@@ -195,7 +195,6 @@ def fast_enough(rows: list[Row], targets: Targets) -> tuple[Limit, Row | None]:
         rows = with_time_per_token(rows) if rows else rows
     if missing := [name for name in targets if not any(known(row[name]) for row in rows)]:
         return _needs(*missing), None
-    rows = [row for row in rows if "queued" not in flags_of(row)] or rows
     quick = [row for row in rows if all(row[name] <= most for name, most in targets.items())]
     sound = [
         row

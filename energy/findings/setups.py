@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from energy.errors import UsageError
+from energy.errors import EnergyError, UsageError
 from energy.findings.selection import Conditions, parse_conditions, select
 from energy.flags import FLAGS, join_flags, split_flags
 from energy.results.columns import NAMES, Role, names_with
@@ -125,6 +125,11 @@ def chosen_rows(
     table: pd.DataFrame, where: Conditions, boundary: str | None, every_boundary: bool
 ) -> pd.DataFrame:
     """Each run at `boundary` if it has that one, and else at its main one."""
+    if table.empty:
+        raise EnergyError(
+            "No row was measured at its batch size: all are predicted, or the server queued.",
+            "`energy report` shows them.",
+        )
     named = {name for name, _ in parse_conditions(table, where, "--where")}
     cells = table["boundary"].fillna("")
     if boundary and not (cells == boundary).any():

@@ -32,11 +32,13 @@ def finding(rows: list[Row]) -> str:
         text = _savings(by_batch)
     elif len(by_rate) > 1:
         text = _waiting(by_rate)
-    elif priced := by_batch or measured(rows, "j_per_token"):
+    elif priced := measured(rows, "j_per_token"):
         text = (
             f"each {item(priced[0]['workload'])} cost {energy(priced[0]['j_per_token'])}. "
             "A saving needs energy at two batch sizes."
         )
+    elif not measured(rows) and "queued" in flags_of(*rows):
+        return "The server queued requests at every size, so no figure holds for its batch size."
     else:
         return _speed_alone(rows)
     # Of an estimate, only the speed was measured.

@@ -78,12 +78,12 @@ def by_run(rows: Iterable[Row]) -> dict[str, list[Row]]:
     return dict(runs)
 
 
-def measured(rows: list[Row], *needed: str) -> list[Row]:
+def measured(rows: list[Row], *needed: str, queued: bool = False) -> list[Row]:
     """The rows that are not predictions, and have a figure above zero in each of these columns.
 
-    A row whose requests queued has not the batch that it names.
+    A row whose requests queued lacks the batch that it names, so it counts only if `queued`.
     """
-    unfit = {"predicted", "queued"} if "batch" in needed else {"predicted"}
+    unfit = {"predicted"} if queued else {"predicted", "queued"}
     return [r for r in rows if not unfit & flags_of(r) and all(r[name] > 0 for name in needed)]
 
 

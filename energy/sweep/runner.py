@@ -164,7 +164,8 @@ class Runner:
         lead_in_s, seconds = self._timing(min(IDLE_S, self._settings.window))
         # A device stays at raised clocks for a moment after its work.
         start_s = perf_counter() + lead_in_s + min(IDLE_S, self._settings.window)
-        self._recorder.wait_for(start_s + seconds)
+        # And a moment longer, so that a burst which began at the window's very end shows.
+        self._recorder.wait_for(start_s + seconds + min(SETTLE_S, seconds / 4))
         self._recorder.note_state()
         state = state_columns(self._recorder.states(start_s, perf_counter()))
         row = {"kind": "idle", "start_s": start_s, "end_s": start_s + seconds} | state

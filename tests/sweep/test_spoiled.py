@@ -177,9 +177,10 @@ def test_every_void_stops_a_default_run_and_marks_one_that_names_its_meter(
     monkeypatch.setenv("FAKE_BACKEND", json.dumps({"flags": [flag]}))
     options = ("run", "--backend", "fake", "--batch", 1, "--repeats", 1, "--out", "run")
     refused = cli(*options)
-    assert (refused.returncode, refused.stdout, Path("run").exists()) == (1, "", False)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert Path("run").exists() == (flag == "frozen")  # which only the first window can show
     assert " ".join(refused.stderr.split()).endswith(str(FLAGS[flag]))
-    heading = cli(*options, "--meter", "fake").stdout.partition("Covers")[0]
+    heading = cli(*options[:-1], "named", "--meter", "fake").stdout.partition("Covers")[0]
     assert FLAGS[flag].mark and FLAGS[flag].mark in heading
 
 

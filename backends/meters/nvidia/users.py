@@ -17,11 +17,36 @@ RESTING_PCT = 5  # a desktop at rest holds every GPU open, but uses less of it t
 PLAYING_PCT = 25  # a graphics process that uses less is a background, such as a browser
 
 
+class _Tally:
+    """One board's compute processes since the last restart."""
+
+    def __init__(self, board: Board, clients: Clients) -> None:
+        self.board, self.has_list = board, board.uuid in clients.compute
+        self._now = clients.compute.get(board.uuid, set())
+        self.at_start, self.when_loaded = len(self._now), 0
+        self.resting: set[int] = set()  # those that are known to hold the board without using it
+        self.rested = False  # the board has been seen doing no hard work
+        self.restart()
+
+    def restart(self) -> None:
+        self.listed, self.throughout, self.crowd = set(self._now), set(self._now), len(self._now)
+
+    def note(self, pids: set[int], ours: set[int]) -> None:
+        self._now, self.crowd = pids, max(self.crowd, len(pids))
+        self.listed |= pids
+        self.throughout &= pids
+        if not self.rested or self.throughout - ours - self.resting:
+            state = self.board.state()
+            self.rested |= not is_working(state, self.board.watts, self.board.limit_w)
+            if state.utilisation_pct is not None and state.utilisation_pct < RESTING_PCT:
+                self.resting |= self.throughout
+
+
 class Users:
     """The lists are read five times a second, since a process may come and go within a window."""
 
     def __init__(self, target: Target, boards: Sequence[Board]) -> None:
-        self._target, self._boards = target, boards
+        self._target = target
         self._follows = target.kind == "any" and bool(target.pids)  # the work is yet to come
         self._family = machine.Family(target.pids)
         self._work = machine.working_pids(target)  # all that have been part of it
@@ -29,6 +54,7 @@ class Users:
         self._own_ids = bool(self._work) and self._clients.have_our_ids(self._work)
         self._tallies = {board.uuid: _Tally(board, self._clients) for board in boards}
         self._used = set(self._clients.boards_of(self._work))
+        self._helpers: set[int] = set()  # our own processes, from before the work began
         self._since_s, self._due_s = time(), 0.0
 
     def watch(self) -> None:
@@ -58,11 +84,9 @@ class Users:
         self.watch()
         self._look()
         flags = self._placement()
-        tallies = (
-            [t for uuid, t in self._tallies.items() if uuid in self._used] if self._follows else []
-        )
         if self._target.kind in ("cuda", "any"):
-            flags.update(*map(self._sharing, tallies or self._tallies.values()))
+            used = self._used & self._tallies.keys() if self._follows else set()
+            flags.update(*(self._sharing(self._tallies[uuid]) for uuid in used or self._tallies))
         for tally in self._tallies.values():
             tally.restart()
         self._since_s = time()
@@ -93,39 +117,46 @@ class Users:
             return {"wrong_device"}
         return {"unmetered_gpus"} if used - metered else set()
 
-    def _sharing(self, tally: "_Tally") -> set[str]:
-        flags = set() if tally.rested or self._follows else {"other_program"}
+    def _sharing(self, tally: _Tally) -> set[str]:
         if not tally.has_list:
-            return flags | {"sharing_unknown"}
-        use_pct = self._use_pct(tally.board)
-        busy = {pid for pid, pct in (use_pct or {}).items() if pct >= RESTING_PCT}
-        if self._own_ids and (tally.board.uuid in self._used or not self._target.presumed):
-            ours, strangers = self._ours(), tally.listed - self._ours()
-            if busy & ours:  # the driver tells who works, and so who does not
-                tally.resting |= (strangers & tally.throughout) - busy
-            drawing = self._clients.graphics.get(tally.board.uuid, set()) - ours - strangers
-            passing = {pid for pid in busy - ours if (use_pct or {})[pid] >= PLAYING_PCT}
-            working = bool(strangers & busy or strangers - tally.resting or passing)
-            present = bool(strangers or (drawing if use_pct is None else drawing & busy))
-            unknown = in_container()
-        else:  # only the number of processes tells anything
-            most = self._most_processes(tally)
-            present = tally.crowd > most
-            working = present and (
-                len(busy & tally.listed) > most or bool(tally.listed - tally.resting)
-            )
-            unknown = not (tally.crowd == 1 and self._target.gpu_uuids) and not present
-        if working:
-            return {"other_program"}
-        return flags | ({"shared_device"} if present else {"sharing_unknown"} if unknown else set())
+            flags = {"sharing_unknown"}
+        elif self._own_ids and (tally.board.uuid in self._used or not self._target.presumed):
+            flags = self._by_ids(tally, self._use_pct(tally.board))
+        else:
+            flags = self._by_number(tally, self._use_pct(tally.board) or {})
+        return flags if tally.rested or self._follows else flags | {"other_program"}
 
-    def _most_processes(self, tally: "_Tally") -> float:
-        """That the work can have on the board. A run's are all there once its model has loaded."""
+    def _by_ids(self, tally: _Tally, use_pct: dict[int, int] | None) -> set[str]:
+        ours = self._ours()
+        strangers, busy = tally.listed - ours, _using(use_pct or {}, RESTING_PCT)
+        if busy & ours:  # the driver tells who works, and so who does not
+            tally.resting |= (strangers & tally.throughout) - busy
+        playing = _using(use_pct or {}, PLAYING_PCT) - ours
+        if playing or strangers & busy or strangers - tally.resting:
+            return {"other_program"}
+        drawing = self._clients.graphics.get(tally.board.uuid, set()) - ours
+        if strangers or (drawing if use_pct is None else drawing & busy):
+            return {"shared_device"}
+        return {"sharing_unknown"} if in_container() else set()
+
+    def _by_number(self, tally: _Tally, use_pct: dict[int, int]) -> set[str]:
+        """For where the work's processes are hidden, or the ids are those of another machine."""
+        if tally.crowd <= (most := self._most_processes(tally)):
+            return set() if tally.crowd == 1 and self._target.gpu_uuids else {"sharing_unknown"}
+        busy = _using(use_pct, RESTING_PCT) & tally.listed
+        working = len(busy) > most or tally.listed - tally.resting
+        return {"other_program" if working else "shared_device"}
+
+    def _most_processes(self, tally: _Tally) -> float:
+        """That can be on the board without a newcomer. A run's are all there once it has loaded."""
+        if self._follows and self._own_ids:
+            return math.inf  # the work is not there itself, so it may have asked any of them
         if self._follows:
-            return math.inf if self._own_ids else len(self._work)
-        tally.at_first = tally.at_first or tally.crowd
+            self._helpers = self._helpers or set(self._work)
+            return tally.at_start + max(len(self._work - self._helpers), 1)
+        tally.when_loaded = tally.when_loaded or tally.crowd
         seen = self._work and not self._target.presumed
-        return min(tally.at_first, len(self._work)) if seen else tally.at_first
+        return min(tally.when_loaded, len(self._work)) if seen else tally.when_loaded
 
     def _use_pct(self, board: Board) -> dict[int, int] | None:
         """Of each process that has worked since the last call; None if the driver does not tell."""
@@ -136,26 +167,5 @@ class Users:
         return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.smUtil)}
 
 
-class _Tally:
-    """One board's compute processes since the last restart."""
-
-    def __init__(self, board: Board, clients: Clients) -> None:
-        self.board, self.has_list = board, board.uuid in clients.compute
-        self._now = clients.compute.get(board.uuid, set())
-        self.at_first = 0  # how many there were when the flags were first asked for
-        self.resting: set[int] = set()  # those that are known to hold the board without using it
-        self.rested = False  # the board has been seen doing no hard work
-        self.restart()
-
-    def restart(self) -> None:
-        self.listed, self.throughout, self.crowd = set(self._now), set(self._now), len(self._now)
-
-    def note(self, pids: set[int], ours: set[int]) -> None:
-        self._now, self.crowd = pids, max(self.crowd, len(pids))
-        self.listed |= pids
-        self.throughout &= pids
-        if not self.rested or self.throughout - ours - self.resting:
-            state = self.board.state()
-            self.rested |= not is_working(state, self.board.watts, self.board.limit_w)
-            if state.utilisation_pct is not None and state.utilisation_pct < RESTING_PCT:
-                self.resting |= self.throughout
+def _using(use_pct: dict[int, int], least_pct: int) -> set[int]:
+    return {pid for pid, pct in use_pct.items() if pct >= least_pct}

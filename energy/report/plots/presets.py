@@ -43,7 +43,7 @@ def plot_energy(*runs: pd.DataFrame, relative: bool = False, ax: Axes | None = N
     if relative:
         y = replace(y, unit="% of the smallest batch's", scale=100)
         sweeps = list(map(_relative_to_first, sweeps))
-    panel = _panel(sweeps, _load(sweeps), y, lambda rows: [r for r in rows if r["j_per_token"] > 0])
+    panel = _panel(sweeps, _load(sweeps), y, _priced_or_predicted)
     predicted = any("predicted" in flags_of(*rows) for rows in sweeps)
     note = "Hollow: predicted, with its range." if predicted else ""
     return _chart(capital(y.name), sweeps, [replace(panel, linear=relative)], note).stacked(ax)[0]
@@ -187,8 +187,14 @@ def _chart(title: str, sweeps: Sweeps, panels: list[Panel], *notes: str) -> Char
     pooled_runs = {len(replicates_of(row)) > 1 for rows in sweeps for row in rows}
     spread = ", or for one run ".join(_SPREADS[many] for many in sorted(pooled_runs, reverse=True))
     bars = [f"Bars: 95% intervals {spread}."] if any(known(p.y.high) for p in points) else []
+    if any("queued" in flags_of(*rows) for rows in sweeps):
+        about.append("Sizes at which the server only queued requests are left out.")
     names = list(map(subject.run_name, runs)) if runs[1:] else []
     return Chart(title, [*about, " ".join(filter(None, [*bars, *notes]))], panels, names)
+
+
+def _priced_or_predicted(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if row["j_per_token"] > 0 and "queued" not in flags_of(row)]
 
 
 def _quantity(name: str, sweeps: Sweeps) -> Quantity:

@@ -120,7 +120,7 @@ def waiting_grid(rows: list[Row]) -> Grid:
         "Errors": lambda row: count(row["errors"]),
         NOTES: lambda row: "",  # times are measured, even where energy is estimated
     }
-    return by_load(measured(rows), columns, "What each request waits", p99_note(rows))
+    return by_load(measured(rows, queued=True), columns, "What each request waits", p99_note(rows))
 
 
 def p99_text(row: Row) -> str:

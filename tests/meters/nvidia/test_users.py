@@ -133,6 +133,19 @@ def test_a_program_that_comes_and_goes_is_seen(eight_gpus, monkeypatch, utilisat
     assert (users.flags(), users.flags()) == ({"other_program"}, set())
 
 
+def test_in_a_container_a_process_more_than_measure_has_started_is_another_program(
+    eight_gpus, monkeypatch
+):
+    monkeypatch.setattr(nvidia, "_HOST_PID_NAMESPACE", "another")
+    nvml.place(ON_HOST, 7)
+    users = users_of(Target("any", pids=(os.getpid(),), presumed=True))
+    users.flags()
+    nvml.place(ON_HOST + 1, 0)
+    assert users.flags() == {"sharing_unknown"}
+    nvml.place(ON_HOST + 2, 0)
+    assert users.flags() == {"other_program"}
+
+
 def test_a_program_that_only_holds_memory_is_a_background(eight_gpus):
     nvml.place(os.getpid(), 0)
     nvml.place(STRANGER, 0, percent=0)
