@@ -1,6 +1,6 @@
 """Simulated runs that each meet one spoiling event, at a random moment and for a random time.
 
-    python benchmarks/spoiled_windows.py [TRIALS]
+    python benchmarks/spoiled_windows.py [TRIALS [EVENT...]]
 
 Targets: every speed, power, idle power and J/token is within 2% of the truth, and under 1% of the
 windows that the event did not touch are measured again. tests/fakes/world.py has the machine.
@@ -23,9 +23,7 @@ TRIALS = 200
 
 def one(driver, event, seed):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        done = trial(driver, event, seed)
-    done.refusal = done.refusal and done.refusal.cause
-    return done
+        return trial(driver, event, seed)
 
 
 def quiet() -> None:
@@ -44,7 +42,7 @@ if __name__ == "__main__":
         for event in sys.argv[2:] or EVENTS:
             runs = list(pool.map(partial(one, driver, event), range(trials)))
             ended = [run for run in runs if not run.refusal]
-            worst = [max(run.errors) for run in ended]
+            worst = [max(run.errors, default=0) for run in runs]
             redone, clean = (sum(getattr(run, n) for run in runs) for n in ("redone", "clean"))
             print(
                 f"{event:26} {sum(run.spoiled for run in runs):7} {max(worst):12.2%} "
@@ -52,6 +50,5 @@ if __name__ == "__main__":
                 f"{sum(len(BATCHES) - run.rows for run in ended):10} {trials - len(ended):8}",
                 flush=True,
             )
-            for seed, run in enumerate(runs):
-                if run.refusal or max(run.errors) > 0.02:
-                    print(f"  seed {seed}: {run.refusal or f'{max(run.errors):.1%} off'}")
+            for cause in {run.refusal for run in runs} - {None}:
+                print(f"  Stopped: {cause}")

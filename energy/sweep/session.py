@@ -87,8 +87,9 @@ class Session:
         if self.manifest and not self.manifest.meter_named:
             own = replace(own, meter=())
         asked = asked_for(own) | description.asked
-        if not own.url and not own.device:  # then we place the work, and `--gpus` says where
-            asked -= {"wrong_device"} - asked_for(replace(own, gpus=()))
+        # Where we place the work ourselves, `--gpus` asks for it to be there.
+        if not (own.url or own.device or own.meter or own.query):
+            asked -= {"wrong_device"}
         if next(iter(sensors_by_boundary(recorder.sensors())), None) != "gpu":
             asked |= {"partial_offload"}  # the meter sees the CPU's part too
         return Voids(asked, description.remedies)

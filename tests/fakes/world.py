@@ -25,6 +25,7 @@ import pytest
 import energy
 from energy import machine
 from energy.metering.recorder import POLL_S, Recorder
+from energy.store.derive import read_results
 from energy.store.folder import read_windows
 from energy_backends import nvidia
 from energy_backends.address import Address
@@ -285,10 +286,12 @@ def trial(driver, event, seed):
         run_s = {"url": 140, "engine": 72 if device == "gpu" else 42}[way]
         seconds = least_s * (most_s / least_s) ** here.rng.random()
         start_s, end_s = here.inject(event, here.rng.uniform(0.5, run_s), seconds)
+        refusal = None
         try:
-            rows = here.run().to_dict("records")
+            here.run()
         except energy.EnergyError as error:
-            return SimpleNamespace(refusal=error, errors=[], clean=0, redone=0, spoiled=0, rows=0)
+            refusal = error.cause  # what it had measured by then is printed all the same
+        rows = read_results(Path("run")).to_dict("records")
         errors = [
             abs(row[name] / value - 1)
             for row in rows
@@ -303,7 +306,7 @@ def trial(driver, event, seed):
     clean = [window for window, first_s, last_s in visits if last_s < start_s or first_s > end_s]
     redone, spoiled = (sum(w["kind"] == "spoiled" for w in some) for some in (clean, windows))
     return SimpleNamespace(
-        refusal=None,
+        refusal=refusal,
         errors=errors,
         clean=len(clean),
         redone=redone,

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from pytest import approx
 import energy
 from energy.errors import EnergyError
 from energy.flags import FLAGS, VOIDS, split_flags
+from energy.metering import awake
 from energy.store.folder import read_windows
 from energy.sweep.runner import Runner
 from fakes import nvml, world
@@ -219,3 +221,18 @@ def test_linux_is_kept_awake_for_as_long_as_the_run_lasts(
     cli("run", "--backend", "fake")
     pid, *words = shlex.split(Path("asked").read_text())
     assert "--what=idle:sleep" in words and not psutil.pid_exists(int(pid))
+
+
+def test_windows_is_kept_awake_and_then_left_as_it_was(monkeypatch):
+    states = [0x80000000]
+
+    def set_state(state):
+        states.append(state)
+        return states[-2]
+
+    kernel = SimpleNamespace(kernel32=SimpleNamespace(SetThreadExecutionState=set_state))
+    monkeypatch.setattr(awake, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(awake.ctypes, "windll", kernel, raising=False)
+    with awake.awake(), awake.awake():
+        pass
+    assert states == [0x80000000, 0x80000001, 0x80000001, 0x80000001, 0x80000000]

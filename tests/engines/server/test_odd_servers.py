@@ -110,9 +110,7 @@ def test_one_slot_stops_the_sweep_and_its_queue_is_never_published(driver_folder
     assert "queued" in results["flags"][1] and pd.isna(results["saving_pct"][1])
     text = said("report", "run")
     assert "OLLAMA_NUM_PARALLEL" in text and "second sequence" not in text
-    assert [list(line.get_xdata()) for line in energy.analysis.plot_energy(results).axes[0].lines][
-        0
-    ] == [1]
+    assert list(energy.analysis.plot_energy(results).axes[0].lines[0].get_xdata()) == [1]
     results.to_csv("table.csv", index=False)
     for source in ("run", "table.csv"):
         built = cli("dataset", "build", source, "--include-rounds", "--out", f"{source}-set")
