@@ -6,13 +6,17 @@ import re
 import sys
 import urllib.request
 from pathlib import Path
+from time import perf_counter
 
 import pytest
 from pytest import approx
 
 import energy
+from energy.backend import Visit
+from energy.settings import Settings
 from energy.store.folder import read_manifest
 from energy_backends.engines.prompts.text import CLOSINGS, requests
+from energy_backends.engines.server.engine import ServerEngine
 from energy_backends.engines.server.traffic import Traffic
 from fakes.gguf_model import write_gguf, write_tiny_folder
 
@@ -71,6 +75,16 @@ def test_token_counts_equal_llama_servers_own_counter(llama, measure, answers):
     inside = [r for r, _ in answers() if window.start_s < r.ended_s <= window.end_s]
     assert window.tokens == approx(200 * len(inside))
     assert (window.columns["prompt_tokens"], window.columns["new_tokens"]) == (64, 200)
+
+
+def test_llama_servers_counters_show_another_client_and_never_ourselves(llama, measure):
+    engine = ServerEngine(Settings(url=llama, prompt_tokens=24, new_tokens=40))
+    engine.load()
+    engine.conditions()
+    engine.window(Visit(4, None, 0.2, 0.0, perf_counter, lambda _: True))
+    assert not engine.conditions().flags
+    measure(llama, 1, seconds=0.01)
+    assert engine.conditions().flags == {"other_client"}
 
 
 def test_llama_server_prefills_a_repeated_prompt_every_time(llama, measure, answers):

@@ -106,7 +106,11 @@ def check_as_a_hand_started_server(server, monkeypatch):
     assert engine.target.pids == (server.pids()[0],)
     assert engine.load().facts["server_version"] == read_report(server.log()).version
     hits = server.metrics().total("vllm:prefix_cache_hits_total")
+    engine.conditions()
     assert engine.window(one_segment(1)).columns["prompt_tokens"] > 100
+    assert not engine.conditions().flags
+    ServerEngine(replace(settings, new_tokens=8)).load()
+    assert engine.conditions().flags == {"other_client"}
     assert server.metrics().total("vllm:prefix_cache_hits_total") == hits
     with pytest.raises(EnergyError, match=r"max_model_len.*Lower --prompt-tokens"):
         ServerEngine(replace(settings, new_tokens=600)).load()
