@@ -32,6 +32,11 @@ class Target:
     pci_addresses: tuple[str, ...] = ()  # of the working GPUs, as in 0000:03:00.0
     presumed: bool = False  # the work was not seen on this device; without `pids`, not at all
 
+    @property
+    def is_to_be_followed(self) -> bool:
+        """Its processes are known, and their devices show only as they run, as under `measure`."""
+        return self.kind == "any" and bool(self.pids)
+
 
 @dataclass(frozen=True)
 class Conditions:

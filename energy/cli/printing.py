@@ -15,9 +15,8 @@ from energy.words import plain
 
 WIDEST = 100  # longer lines of prose are hard to read
 GAP = "  "
-_COMMAND = re.compile(
-    r"(^|: )(energy (run|table)|--query) "
-)  # it is never folded, so that it can be copied
+# Text that holds a command is never folded, so that the command can be copied.
+_COMMAND = re.compile(r"(^|: )(energy (run|table)|--query) ")
 
 # Names come from users and their files, so nothing is read as markup.
 out = Console(markup=False, highlight=False, emoji=False)

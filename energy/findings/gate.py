@@ -11,7 +11,7 @@ from energy.errors import EnergyError
 from energy.findings.pooling import Estimate, one_run_each, ratio_of, replicates_of, uncertainty
 from energy.findings.selection import key_text
 from energy.findings.setups import differ
-from energy.flags import Effect, flag_named, in_order
+from energy.flags import VOIDS, flag_named, with_effect
 from energy.results.rows import Row, flags_of, load_key, measured
 from energy.results.sweeps import load_name
 from energy.words import count, listed
@@ -116,8 +116,8 @@ def _unfit(pairs: list[tuple[Row, Row]]) -> EnergyError | None:
             "Measure both with a meter, and with the same --batch or --rate.",
         )
     old, new = pairs[0]
-    flags = in_order(flags_of(*(row for pair in pairs for row in pair)))
-    for flag in (flag for flag in map(flag_named, flags) if flag.effect is Effect.VOIDS):
+    flags = flags_of(*(row for pair in pairs for row in pair))
+    for flag in map(flag_named, with_effect(VOIDS, flags)):
         return EnergyError(f"Their energy is not that of the work: {flag.reason}.", flag.remedy)
     if unlike := [name for name in _SAME if name in old and differ([old, new], name)]:
         values = (f"{n} ({key_text(old[n])} against {key_text(new[n])})" for n in unlike)

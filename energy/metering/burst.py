@@ -83,11 +83,11 @@ class Burst:
         )
         self._flags.update(*(found.flags for found in self.recorder.conditions()))
 
-    def risen_rails(self) -> set[str]:
-        sensor = self.sensor
-        spans = self._with_rests()
-        levels = {rail: spans[sensor.meter, rail] for rail in sensor.boundaries[self.boundary]}
-        return {rail for rail, span in levels.items() if span.max_w > RISE * span.min_w + RISE_W}
+    def rose(self) -> bool:
+        """Has any of its rails shown work?"""
+        sensor, spans = self.sensor, self._with_rests()
+        levels = (spans[sensor.meter, rail] for rail in sensor.boundaries[self.boundary])
+        return any(span.max_w > RISE * span.min_w + RISE_W for span in levels)
 
     def result(self, rails: Collection[str] = ()) -> tuple[float | None, set[str]]:
         """The joules of these rails, or of all. None if they are not known, or spoiled."""

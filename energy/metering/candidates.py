@@ -23,13 +23,14 @@ class Candidates:
         self, stack: ExitStack, settings: Settings, boundary: str | None, say: Callable[[str], None]
     ) -> None:
         self.target = anywhere = Target("any", pids=(os.getpid(),), presumed=True)
-        self._named = bool(named_meters(settings) or settings.gpus or boundary)
+        meters = named_meters(settings)
+        self._named = bool(meters or settings.gpus or boundary)
         self._narrows = not settings.gpus
-        if named_meters(settings):
+        if meters:
             recorders = [stack.enter_context(recording(anywhere, settings))]
         else:
             recorders = _on_gpus(stack, anywhere, settings) if boundary in (None, "gpu") else []
-        self._gpus = len(recorders) if not named_meters(settings) else 0
+        self._gpus = 0 if meters else len(recorders)
         host, on_host = find_backend(_HOST), replace(anywhere, kind=_HOST)
         if not recorders and settings.gpus:
             raise UsageError("No GPU here has a meter, so --gpus does not apply.", "Leave it out.")
@@ -52,7 +53,7 @@ class Candidates:
         used = {burst: burst.meter.rails_used() for burst in following}
         if seen := [(burst, rails) for burst, rails in used.items() if rails]:
             return *seen[0], {"unmetered_gpus"} if seen[1:] else set()
-        risen = [burst for burst in following if burst.risen_rails()]
+        risen = [burst for burst in following if burst.rose()]
         if self._named or not following:
             absent = following and not risen and None not in used.values()
             return self.bursts[0], set(), {"wrong_device"} if absent else set()

@@ -39,14 +39,18 @@ def recording(
 
 def named_meters(settings: Settings) -> Sequence[str]:
     """By `--meter`, or by an option that only one meter reads."""
+    if settings.meter:
+        return settings.meter
     options = {name: meter_traits(name).chosen_by for name in loadable("meter")}
-    return settings.meter or [n for n, by in options.items() if by and getattr(settings, by)]
+    return [name for name, option in options.items() if option and getattr(settings, option)]
 
 
 def check_reach(target: Target, settings: Settings) -> None:
+    if not target.remote:
+        return
     names = named_meters(settings)
     local = [name for name in names if name != "none" and meter_traits(name).local]
-    if target.remote and (local or not names):
+    if local or not names:
         which = f"the {local[0]} meter" if local else "this one's meters"
         raise UsageError(
             f"The server is on another machine, which {which} cannot see.",

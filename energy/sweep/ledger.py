@@ -16,7 +16,7 @@ from energy.store.derive import counted, results_of, window_spans
 from energy.store.folder import SPOILED, WindowRow, read_power, read_windows, spoiled
 from energy.store.identity import setup_of
 from energy.store.writer import RunWriter
-from energy.sweep.plan import LEAST_ROUNDS, TRIES, Load, causes_of, holes
+from energy.sweep.plan import LEAST_ROUNDS, TRIES, Load, causes_of, holes, last_round
 from energy.sweep.resume import setup_changes
 from energy.sweep.soundness import Evidence, spoiled_in, void_in
 
@@ -72,8 +72,7 @@ class Ledger:
 
     def review(self, round_is_over: bool = False, last: bool = False) -> None:
         """Hold the windows against each other. Outliers need several rounds to show."""
-        rounds = max((window.get("round", 0) for window in self.windows), default=0)
-        with_outliers = round_is_over and (last or rounds >= LEAST_ROUNDS)
+        with_outliers = round_is_over and (last or last_round(self.windows) >= LEAST_ROUNDS)
         verdicts = spoiled_in(self._evidence(), with_outliers)
         self._spoil(verdicts)
         for index in verdicts:

@@ -56,7 +56,6 @@ def next_step(
     tries = Counter(_slot(w) for w in spoilt if w["part"] == part)
     done = {_slot(w) for w in windows if w["kind"] == "work"}
     done |= {slot for slot, number in tries.items() if number >= TRIES}
-    begun = max((w.get("round", 0) for w in windows), default=0)
     loads = loads_of(settings, largest)
     if not loads:
         return None
@@ -67,7 +66,7 @@ def next_step(
         missing = [load for load in order if (number, load) not in done]
         if not missing:
             continue
-        if number > max(planned, begun):
+        if number > max(planned, last_round(windows)):
             next_end_s = spent_s + spent_s / (number - 1)
             if settings.repeats or next_end_s > settings.max_time:
                 return None
@@ -82,10 +81,19 @@ def next_step(
     raise AssertionError
 
 
-def holes(windows: Sequence[WindowRow]) -> dict[tuple[int, Load], WindowRow]:
-    """By round and load, the last try at each window that has no sound one."""
-    done = {_slot(w) for w in windows if w["kind"] == "work"}
-    return {_slot(w): w for w in windows if "round" in w and _slot(w) not in done}
+def last_round(windows: Sequence[WindowRow]) -> int:
+    return max((window.get("round", 0) for window in windows), default=0)
+
+
+def largest_load(limit: Mapping[str, Any] | None) -> float:
+    """For a manifest's `limit`."""
+    return Load.of(limit).size if limit else math.inf
+
+
+def holes(windows: Sequence[WindowRow]) -> set[tuple[int, Load]]:
+    """Each round and load that was tried, and has no sound window."""
+    tried = [window for window in windows if "round" in window]
+    return set(map(_slot, tried)) - {_slot(w) for w in tried if w["kind"] == "work"}
 
 
 def causes_of(windows: Sequence[WindowRow]) -> list[str]:

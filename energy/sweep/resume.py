@@ -1,7 +1,6 @@
 """Whether a begun run may be continued with these options on this device."""
 
 import hashlib
-import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from energy.store.identity import setup_of
 from energy.store.manifest import Manifest
 from energy.store.seal import is_modified
 from energy.sweep.choice import with_engine
-from energy.sweep.plan import Load, holes
+from energy.sweep.plan import holes, largest_load, last_round
 from energy.words import listed
 
 _START_ANEW = "start a new run with `--out`"
@@ -63,7 +62,7 @@ def stored_settings(
 def has_work_left(folder: Path, manifest: Manifest, given: Mapping[str, Any]) -> bool:
     """A finished run has, if a window stayed spoiled, or `--repeats` asks for more rounds."""
     wanted, windows = given.get("repeats"), counted(manifest, read_windows(folder))
-    begun = max((window.get("round", 0) for window in windows), default=0)
+    begun = last_round(windows)
     if wanted is None or wanted == manifest.settings.get("repeats"):
         wanted = begun
     if wanted < begun:
@@ -71,7 +70,7 @@ def has_work_left(folder: Path, manifest: Manifest, given: Mapping[str, Any]) ->
             f"This run has {begun} rounds already, so --repeats cannot be {wanted}.",
             "Give a larger number to add rounds.",
         )
-    largest = Load.of(manifest.limit).size if manifest.limit else math.inf
+    largest = largest_load(manifest.limit)
     more = wanted > begun or any(load.size <= largest for _, load in holes(windows))
     if manifest.status == "complete" and more and is_modified(folder, manifest):
         raise EnergyError(

@@ -1,6 +1,5 @@
 """The measuring protocol: idle power, a warm-up, rounds of windows, and idle power again."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +20,16 @@ from energy.store.folder import WindowRow
 from energy.sweep.duration import IDLE_S, SETTLE_S, estimate, warm_up_limit_s
 from energy.sweep.ledger import Ledger
 from energy.sweep.observer import Observer
-from energy.sweep.plan import Load, Step, loads_of, main_boundary, next_step, stopped_improving
+from energy.sweep.plan import (
+    Load,
+    Step,
+    largest_load,
+    last_round,
+    loads_of,
+    main_boundary,
+    next_step,
+    stopped_improving,
+)
 from energy.sweep.warm_up import WarmUp
 from energy.words import count, time_span
 
@@ -117,7 +125,7 @@ class Runner:
         self._part.sensors = self._recorder.sensors()
 
     def _largest(self) -> float:
-        return Load.of(self._manifest.limit).size if self._manifest.limit else math.inf
+        return largest_load(self._manifest.limit)
 
     def _loads(self) -> list[Load]:
         return loads_of(self._settings, self._largest())
@@ -133,8 +141,7 @@ class Runner:
                 Load.of(work[-1]), "flat", "speed and energy stopped improving for two sizes"
             )
         step = self._planned()
-        last = max((window.get("round", 0) for window in self._ledger.windows), default=0)
-        if not step or step.round > last:
+        if not step or step.round > last_round(self._ledger.windows):
             self._ledger.review(round_is_over=True, last=not step)
             step = self._planned()
         return step

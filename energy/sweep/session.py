@@ -55,8 +55,8 @@ class Session:
             columns = _columns(settings, description, recorder)
             facts = _facts(settings, description)
             conditions = recorder.conditions_with(MachineWatch(engine.target))
-            voids = self._voids(description, recorder)
-            main = next(iter(sensors_by_boundary(recorder.sensors()).values()), None)
+            boundary, main = next(iter(sensors_by_boundary(recorder.sensors()).items()), ("", None))
+            voids = self._voids(description, boundary)
             if main:
                 # A rail may read zero until there is work.
                 voids.check(description.flags | main.flags | (conditions.flags - {"frozen"}))
@@ -82,7 +82,7 @@ class Session:
             runner = Runner(settings, engine, recorder, ledger, observer)
             return _measure(runner, recorder, writer, observer)
 
-    def _voids(self, description: Description, recorder: Recorder) -> Voids:
+    def _voids(self, description: Description, boundary: str) -> Voids:
         own = self.settings
         if self.manifest and not self.manifest.meter_named:
             own = replace(own, meter=())
@@ -90,7 +90,7 @@ class Session:
         # Where we place the work ourselves, `--gpus` asks for it to be there.
         if not (own.url or own.device or own.meter or own.query):
             asked -= {"wrong_device"}
-        if next(iter(sensors_by_boundary(recorder.sensors())), None) != "gpu":
+        if boundary != "gpu":
             asked |= {"partial_offload"}  # the meter sees the CPU's part too
         return Voids(asked, description.remedies)
 

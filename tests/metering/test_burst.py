@@ -43,6 +43,14 @@ def test_an_event_inside_the_block_leaves_no_figure(here, event, flag):
     assert reading.joules is None and flag in reading.flags
 
 
+def test_a_block_that_comes_out_below_zero_gives_no_figure(here):
+    """Other work begins just as the sensor has caught up, so the rest after it is no rest."""
+    with energy.measure("nvml") as reading:
+        here.sleep(0.05)
+        here.loop.call_later(1.0, lambda: here.others.set(here.now(), 1000.0))
+    assert (reading.joules, reading.flags) == (None, ("short_window",))
+
+
 def test_the_command_then_says_why_and_fails(here, cli, monkeypatch):
     def spoiled(*_, **__):
         here.inject("program on the GPU", 3, 1)

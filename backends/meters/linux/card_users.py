@@ -19,7 +19,7 @@ class CardUsers:
 
     def __init__(self, target: Target, metered: Sequence[Card]) -> None:
         self._cards = metered
-        self._follows = target.kind == "any" and bool(target.pids)
+        self._follows = target.is_to_be_followed
         self._family, self._work = machine.Family(target.pids), machine.working_pids(target)
         self._known = _pids()
         self.used: set[str] = set()  # slots, as are these two

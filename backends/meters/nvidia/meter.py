@@ -49,7 +49,7 @@ class NvmlMeter(Meter):
             self._sliced = any(map(is_sliced, handles))
             self._users = Users(replace(target, gpu_uuids=uuids), self._boards)
             self._all_named = bool(settings.gpus) or "CUDA_VISIBLE_DEVICES" in os.environ
-            choosing = target.kind == "any" and target.pids and not settings.meter
+            choosing = target.is_to_be_followed and not settings.meter
             if choosing and handles[1:] and not self._all_named and not Clients.now().compute:
                 raise UsageError(
                     f"Which of the {len(handles)} GPUs a process uses cannot be seen here.",

@@ -47,7 +47,7 @@ class Users:
 
     def __init__(self, target: Target, boards: Sequence[Board]) -> None:
         self._target = target
-        self._follows = target.kind == "any" and bool(target.pids)  # the work is yet to come
+        self._follows = target.is_to_be_followed
         self._family = machine.Family(target.pids)
         self._work = machine.working_pids(target)  # all that have been part of it
         self._clients = Clients.now()
