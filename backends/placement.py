@@ -87,6 +87,15 @@ def locate(
     raise _which_gpus(len(choices)) if choices else _perhaps_a_router()
 
 
+def first_gpu(pids: tuple[int, ...]) -> Target | None:
+    """Where a server will most likely put a model that it has yet to load."""
+    targets = [Target(c.backend, pids=pids, pci_addresses=c.slots) for c in _discrete_cards()]
+    with suppress(EnergyError), nvidia.nvml():
+        boards = nvidia.by_uuid(nvidia.choose_boards((), ()))
+        targets += [Target("cuda", (uuid,), pids=pids) for uuid in boards]
+    return targets[0] if targets else None
+
+
 def _discrete_cards() -> list[cards.Card]:
     return [card for card in cards.all_cards() if not card.integrated]
 

@@ -14,7 +14,7 @@ from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
 Facts = dict[str, str | int | float | bool | None]
-Plugin = Literal["backend", "engine", "meter"]
+Plugin = Literal["backend", "engine", "meter", "feed"]
 
 RANDOM_PROMPTS = "random"  # the fact `prompt_set`, where the prompts are no text
 LOADING_PROGRESS: ContextVar[Callable[[str], None]] = ContextVar("loading progress")
@@ -31,6 +31,7 @@ class Target:
     pids: tuple[int, ...] = ()  # these and their descendants do the work; empty: this process alone
     pci_addresses: tuple[str, ...] = ()  # of the working GPUs, as in 0000:03:00.0
     presumed: bool = False  # the work was not seen on this device; without `pids`, not at all
+    watched: bool = False  # the work is others' traffic: it may never rest, and go on for weeks
 
     @property
     def is_to_be_followed(self) -> bool:
@@ -211,7 +212,7 @@ def loadable(kind: Plugin) -> dict[str, Any]:
     found = {}
     for name in registered(kind):
         with suppress(Exception):
-            found[name] = _load(kind, name)
+            found[name] = load_plugin(kind, name)
     return found
 
 
@@ -222,17 +223,17 @@ def find_backend(name: str, among: tuple[str, ...] = ()) -> Backend:
         ranked = sorted((b for b in backends if b.priority), key=lambda b: -b.priority)
         if present := next((backend for backend in ranked if backend.present()), None):
             return present
-    backend: Backend = _load("backend", among[0] if name == "auto" and among else name)
+    backend: Backend = load_plugin("backend", among[0] if name == "auto" and among else name)
     return backend
 
 
 def find_engine(name: str) -> EngineKind:
-    engine: EngineKind = _load("engine", name)
+    engine: EngineKind = load_plugin("engine", name)
     return engine
 
 
 def find_meter(name: str) -> Callable[[Target, Settings], Meter]:
-    meter: Callable[[Target, Settings], Meter] = _load("meter", name)
+    meter: Callable[[Target, Settings], Meter] = load_plugin("meter", name)
     return meter
 
 
@@ -249,7 +250,7 @@ def _entry_points(kind: Plugin, *search_path: str) -> EntryPoints:
     return entry_points(group=f"energy.{kind}s")
 
 
-def _load(kind: Plugin, name: str) -> Any:
+def load_plugin(kind: Plugin, name: str) -> Any:
     for point in _entry_points(kind, *sys.path).select(name=name):
         return point.load()
     if not registered(kind):

@@ -176,6 +176,9 @@ FLAGS = {
     "counter_mismatch": Flag(NOTES,
         "The energy counter disagrees with the integral shown.", "Check with a meter."),
     "short_window": Flag(NOTES, "The window is too short for this sensor.", "Measure for longer."),
+    "sampled_power": Flag(NOTES,
+        "Power was read only now and then, which misses bursts of work.",
+        "Record an energy counter, or read power every second.", mark="from sampled power"),
     "assumed_period": Flag(NOTES,
         "The log has no times, so its period is assumed.", "Give it with `--period`."),
     "assumed_boundary": Flag(NOTES,
@@ -200,6 +203,9 @@ FLAGS = {
         "Tokens were not streamed one by one, so their timing is left empty.", ""),
     "client_limited": Flag(NOTES,
         "The client could not keep up with the server.", "Give it a faster, free core."),
+    "counted_by_chunks": Flag(NOTES,
+        "Some answers had no token counts, so their chunks were counted, and not their prompts.",
+        "Have clients ask for `stream_options.include_usage`."),
     "overloaded": Flag(NOTES, "Requests arrived faster than they were served.", "Lower `--rate`."),
 }  # fmt: skip
 

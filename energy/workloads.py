@@ -13,6 +13,7 @@ class Workload:
     generates: bool = True  # it counts generated tokens, and reads the weights for each step
     whole_requests: bool = False  # its energy covers prefill and decode
     served: bool = False  # requests come and go, so that a batch is not in lock-step
+    watched: bool = False  # it is the users' own, so no run makes it
 
     @property
     def decode_only(self) -> bool:
@@ -31,7 +32,14 @@ CLASSIFY = Workload(
 )
 SERVE = Workload("serve", "requests come and go on a server", whole_requests=True, served=True)
 REQUEST = Workload("request", "requests start together, prefill included", whole_requests=True)
-WORKLOADS = {one.name: one for one in (DECODE, PREFILL, CLASSIFY, SERVE, REQUEST)}
+TRAFFIC = Workload(
+    "traffic",
+    "a server's own requests, by the batch achieved",
+    whole_requests=True,
+    served=True,
+    watched=True,
+)
+WORKLOADS = {one.name: one for one in (DECODE, PREFILL, CLASSIFY, SERVE, REQUEST, TRAFFIC)}
 
 
 def workload_of(name: object) -> Workload:

@@ -93,6 +93,6 @@ def test_the_example_backend_runs(monkeypatch):
     example = {}
     exec(re.search(r"```python\n(.*?)```", text("docs/backends.md"), re.S)[1], example)
     plugins = {"sleepy": example["SLEEPY"], "steady": example["SteadyMeter"]}
-    monkeypatch.setattr(backend, "_load", lambda kind, name: plugins[name])
+    monkeypatch.setattr(backend, "load_plugin", lambda kind, name: plugins[name])
     results = energy.run("sleepy", batch=2, repeats=1, window=0.2)
     assert results["power_w"][0] == pytest.approx(10) and "frozen" in results["flags"][0]

@@ -22,6 +22,7 @@ from energy.version import VERSION
 # Only the one that is used is imported, so that `energy --help` does not wait for pandas.
 COMMANDS = {
     "run": "Measure energy per token by batch size.",
+    "watch": "Find what a token costs under a server's own traffic.",
     "study": "Run every combination in a file, here or on Slurm.",
     "report": "Show the savings, limits and plots of a run.",
     "compare": "Put runs side by side, and show where the gap comes from.",

@@ -83,6 +83,12 @@ def setting(name: str) -> Any:
     return option(found.metavar, found.help)
 
 
+def refuse_given(options: dict[str, Any], why: str, remedy: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise UsageError(f"{option_name(name)} {why}", remedy)
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """A parameter whose type is a dataclass becomes one option for each field."""
     own = signature(command).parameters
@@ -126,6 +132,7 @@ TokensOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Also give the energy per token.")
 ]
 PlotOption = Annotated[Path | None, new_file(PLOT_ENDINGS, "Write a plot: png, svg or pdf.")]
+IdleOption = Annotated[float | None, positive("W", "One server's idle power, if it never rested.")]
 PrometheusOption = Annotated[str | None, setting("prometheus")]
 QueryOption = Annotated[str | None, setting("query")]
 

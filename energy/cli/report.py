@@ -4,24 +4,27 @@ from dataclasses import asdict, astuple, dataclass
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from energy.cli.options import (
     FileGroup,
     Format,
+    IdleOption,
     LogGroup,
     PriceGroup,
     RunOption,
     TargetGroup,
     option,
     plot_kind,
+    refuse_given,
     switch,
     with_groups,
 )
 from energy.cli.printing import emit, say
 from energy.cli.results import limits_document, show, write_files
+from energy.cli.traffic import show_watch
 from energy.errors import UsageError
 from energy.findings import curve
 from energy.findings.cost import tariff_of, with_costs
@@ -34,10 +37,10 @@ from energy.report.text.summary import summarise_run
 from energy.results.formats import to_json
 from energy.results.sweeps import one_sweep
 from energy.settings.batches import parse_batches
-from energy.settings.options import option_name
 from energy.sources.load import open_run, open_sources
 from energy.sources.origins import with_origins
 from energy.sources.runs import folders_of
+from energy.watch.folder import holds_watch, open_watch
 from energy.words import plain
 
 
@@ -51,7 +54,8 @@ class ReportFormat(StrEnum):
 @dataclass(frozen=True)
 class ReportFiles(FileGroup):
     kind: Annotated[
-        str | None, plot_kind("energy", "savings", "power", "latency", "roofline", "trace")
+        str | None,
+        plot_kind("energy", "savings", "power", "latency", "roofline", "trace", "batches"),
     ] = None
 
 
@@ -68,6 +72,7 @@ def report(
     workload: Annotated[str | None, option("NAME", "The workload to pick out of several.")] = None,
     targets: TargetGroup,
     predict: Annotated[str | None, option("SIZES", "Add rows from a fitted curve: 16,32.")] = None,
+    idle_w: IdleOption = None,
     prices: PriceGroup,
     files: ReportFiles,
     methods: Annotated[
@@ -88,11 +93,11 @@ def report(
     predicted = _sizes(predict)
     if not power_log:
         unused = asdict(log) | {"out": out, "offset": offset}
-        _refuse(unused, "belongs to --power-log.", "Add --power-log LOG, or leave it out.")
+        refuse_given(unused, "belongs to --power-log.", "Add --power-log LOG, or leave it out.")
     if methods:
         unused = asdict(targets) | asdict(prices) | {"predict": predict} | asdict(files)
         unused |= {"format csv": output if output == "csv" else None}
-        _refuse(unused, "does not go with --methods.", "Use two commands.")
+        refuse_given(unused, "does not go with --methods.", "Use two commands.")
     elif output is ReportFormat.latex:
         raise UsageError("--format latex is for --methods.", "`energy table` writes LaTeX tables.")
     # Unless a part of the run is asked for, CSV and JSON hold all its boundaries and workloads.
@@ -108,12 +113,20 @@ def report(
     if methods:
         return _print_methods(source, run, boundary, workload, output)
 
+    tariff, path = tariff_of(*astuple(prices)), Path(source).expanduser()
+    if holds_watch(path) and not (predicted or boundary or workload or any(astuple(targets))):
+        findings = open_watch(path, idle_w)
+        return show_watch(
+            findings.of_run(run) if run else findings, path, tariff, files, Format(output)
+        )
+    refuse_given({"idle_w": idle_w}, "is for the whole report of a watch.", "Leave it out.")
+
     found = open_run(source, run)
     results, folder = found.results, found.folder
     sweep = one_sweep(results, boundary, workload)
     if predicted:
         sweep = curve.predict(sweep, predicted)
-    limits, tariff = find_limits(sweep, None, **asdict(targets)), tariff_of(*astuple(prices))
+    limits = find_limits(sweep, None, **asdict(targets))
     summarise = partial(
         summarise_run, results, limits, found.manifest, sweep=sweep, tariff=tariff, folder=folder
     )
@@ -138,12 +151,6 @@ def _sizes(predict: str | None) -> tuple[int, ...]:
     if sizes is None:
         raise UsageError("--predict has no `auto`.", remedy)
     return sizes
-
-
-def _refuse(options: dict[str, Any], why: str, remedy: str) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise UsageError(f"{option_name(name)} {why}", remedy)
 
 
 def _run_folder(source: str, run: str | None) -> Path:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from energy.cli.options import FileGroup, Format
 from energy.cli.printing import emit, labelled, print_flags, print_lines, say, table_lines, wrap
-from energy.errors import EnergyError
+from energy.errors import EnergyError, UsageError
 from energy.findings.limits import Limit
 from energy.report.html import page, write_text
 from energy.report.text.grids import NOTES, Grid, Summary
@@ -77,6 +77,10 @@ def write_plot(path: Path, kind: str | None, plots: "PlotsByKind") -> None:
     """With no kind given, the first that the table has the columns for."""
     from energy.report.plots.style import save_plot  # only a plot waits for matplotlib
 
+    if kind and kind not in plots:
+        raise UsageError(
+            f"This source has no plot called {kind!r}.", f"Choose from {', '.join(plots)}."
+        )
     failures = []
     for name in [kind] if kind else plots:
         try:

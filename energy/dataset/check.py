@@ -10,10 +10,11 @@ from energy.dataset.problems import CheckResult, Problem, copied_runs, faults_of
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import EnergyError
 from energy.readers.sweeps.read import read_table
-from energy.results.rows import Row, conform, flags_of, rows_of
+from energy.results.rows import Row, conform, flags_of, measured, rows_of
 from energy.results.stored import read_stored
 from energy.sources.inputs import DESCRIPTOR, find_inputs
 from energy.sources.shipped import MEASURED, REFERENCE, credit_for
+from energy.watch.folder import open_watch
 
 
 def check(paths: Sequence[Path]) -> CheckResult:
@@ -27,7 +28,12 @@ def check(paths: Sequence[Path]) -> CheckResult:
     # A run and its copy in measured/, or in a dataset, are not duplicates of each other.
     published: dict[Path, list[Row]] = {}
     local: dict[Path, list[Row]] = {}
-    checks = {"run": check_run, "table": _check_table, "dataset": check_built}
+    checks = {
+        "run": check_run,
+        "watch": _check_watch,
+        "table": _check_table,
+        "dataset": check_built,
+    }
     for found in inputs.values():
         try:
             rows = checks[found.kind](found.path, checked)
@@ -41,6 +47,15 @@ def check(paths: Sequence[Path]) -> CheckResult:
         if is_archive(path) and not (path / DATASET / DESCRIPTOR).is_file():
             checked.problems.append(not_current(path / DATASET / DESCRIPTOR))
     return checked
+
+
+def _check_watch(folder: Path, checked: CheckResult) -> list[Row]:
+    rows = measured(open_watch(folder).rows)
+    checked.stated_rows += len(rows)
+    checked.problems += row_problems(folder, rows)
+    if published_under(folder):
+        checked.problems.append(problem(folder, None, "only sweeps are shipped"))
+    return rows
 
 
 def _check_table(path: Path, checked: CheckResult) -> list[Row]:

@@ -21,6 +21,7 @@ from energy.sources.load import open_source
 from energy.sources.origins import kept_apart
 from energy.sources.runs import OpenedRun, read_run, runs_in, without_copies
 from energy.store.folder import MANIFEST, RESULTS, changed_files
+from energy.watch.folder import open_watch
 from energy.words import count, listed
 
 
@@ -106,6 +107,8 @@ def _runs_of(found: Input, notes: list[str]) -> list[OpenedRun]:
     path = found.path
     if found.kind == "dataset":
         return runs_in(flag_rows(read_intact(path / RESULTS)), path)
+    if found.kind == "watch":
+        return runs_in(measured(open_watch(path).rows), path)
     if found.kind == "table":  # a fitted curve is no measurement
         return [replace(run, rows=measured(run.rows, queued=True)) for run in open_source(path)]
     if not (path / MANIFEST).exists():

@@ -17,6 +17,12 @@ class Tariff:
     gco2_per_kwh: float | None = None
     pue: float = 1.0  # the building's energy ÷ its computers'
 
+    @property
+    def rates(self) -> dict[str, float]:
+        """Of a kWh, for the amounts that are known."""
+        rates = {"kwh": 1.0, "cost": self.price_per_kwh, "gco2": self.gco2_per_kwh}
+        return {name: rate for name, rate in rates.items() if rate is not None}
+
 
 def tariff_of(price: float | None, gco2: float | None, pue: float | None) -> Tariff | None:
     return None if (price, gco2, pue) == (None, None, None) else Tariff(price, gco2, pue or 1.0)
@@ -31,8 +37,7 @@ def with_costs(results: pd.DataFrame, tariff: Tariff) -> pd.DataFrame:
     """
     metered = results["flags"].map(lambda cell: "estimated" not in split_flags(cell)).astype(bool)
     kwh = results["j_per_token"].where(metered) * 1e6 / JOULES_PER_KWH * tariff.pue
-    rates = {"kwh": 1.0, "cost": tariff.price_per_kwh, "gco2": tariff.gco2_per_kwh}
-    costs = {f"{name}_per_m_tokens": kwh * rate for name, rate in rates.items() if rate is not None}
+    costs = {f"{name}_per_m_tokens": kwh * rate for name, rate in tariff.rates.items()}
     if "j_per_request" in results and results["j_per_request"].notna().any():
         kwh = results["j_per_request"].where(metered) * 1e3 / JOULES_PER_KWH * tariff.pue
         rates = {"wh": 1e3, "cost": tariff.price_per_kwh, "gco2": tariff.gco2_per_kwh}

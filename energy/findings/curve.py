@@ -107,6 +107,11 @@ def describe_curve(rows: list[Row], curve: Curve) -> str:
     return text
 
 
+def range_at(doublings: float) -> float:
+    """The logarithmic half-width of a prediction this far from the nearest size measured."""
+    return RANGE_AT_EDGE + RANGE_PER_DOUBLING * doublings
+
+
 def _points(rows: list[Row]) -> tuple[Floats, Floats]:
     pairs = [(r["batch"], r["j_per_token"]) for r in measured(rows, "batch", "j_per_token")]
     batch, joules = np.array(pairs, dtype=float).reshape(-1, 2).T
@@ -121,7 +126,7 @@ def _predicted(rows: list[Row], curve: Curve, batch: int) -> Row:
     distances = np.abs(np.log2(sizes / batch))
     nearest, doublings = rows[int(distances.argmin())], float(distances.min())
     width = math.hypot(
-        RANGE_AT_EDGE + RANGE_PER_DOUBLING * doublings,
+        range_at(doublings),
         2 * curve.misfit * (1 + doublings),
         first_known(nearest["j_per_token_hi"] / nearest["j_per_token"] - 1, 0),
     )

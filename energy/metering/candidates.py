@@ -8,7 +8,7 @@ from dataclasses import replace
 from energy.backend import Target, find_backend, find_meter, loadable, meter_traits
 from energy.errors import EnergyError, NoSensor, UsageError
 from energy.metering.burst import Burst
-from energy.metering.meters import named_meters, recording
+from energy.metering.meters import chosen_boundary, named_meters, recording
 from energy.metering.recorder import Recorder
 from energy.power.sensor import sensors_by_boundary
 from energy.settings import Settings
@@ -91,10 +91,5 @@ def _burst(recorder: Recorder, asked: str | None) -> Burst | None:
     found = sensors_by_boundary(sensors)
     if not found and not asked:
         return None
-    boundary = asked or next(iter(found))
-    if boundary not in found:
-        raise UsageError(
-            f"No meter in use covers the boundary {boundary!r}.",
-            f"Choose from {', '.join(found) or 'none'}, or name another --meter.",
-        )
+    boundary = chosen_boundary(found, asked)
     return Burst(recorder, boundary, sensors.index(found[boundary]))

@@ -1,6 +1,6 @@
 """Choosing and starting meters."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -34,7 +34,7 @@ def recording(
             meters = [start(name) for name in names if name != "none"]
         else:
             meters = _working_meters(start, _for_the_work(backend, target), say)
-        yield stack.enter_context(Recorder(meters))
+        yield stack.enter_context(Recorder(meters, target.watched))
 
 
 def named_meters(settings: Settings) -> Sequence[str]:
@@ -68,6 +68,15 @@ def check_meters(names: Sequence[str]) -> None:
             raise UsageError(
                 "An estimate is never mixed with measurements.", f"Use `{name}` alone."
             )
+
+
+def chosen_boundary(covered: Collection[str], asked: str | None) -> str:
+    if asked and asked not in covered:
+        raise UsageError(
+            f"No meter in use covers the boundary {asked!r}.",
+            f"Choose from {', '.join(covered) or 'none'}, or name another --meter.",
+        )
+    return asked or next(iter(covered))
 
 
 def with_meters_of(recorder: Recorder, settings: Settings) -> Settings:

@@ -13,7 +13,7 @@ from energy.power.integrate import Spans
 from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.power.trace import Trace
 
-POLL_S = 0.2
+POLL_S, WATCH_POLL_S = 0.2, 0.8
 STATE_S = 1.0  # between readings of temperature, clocks and utilisation
 PAUSE_S = 1.0  # this long without a poll means that the process or the machine was stopped
 PATIENCE_S = 20.0  # how long a sensor may stay silent, beyond its own lag
@@ -31,8 +31,9 @@ class Pause(NamedTuple):
 class Recorder:
     """Polls meters from a thread, and keeps their readings until it is told to forget them."""
 
-    def __init__(self, meters: Sequence[Meter]) -> None:
-        self.meters = meters
+    def __init__(self, meters: Sequence[Meter], watched: bool = False) -> None:
+        """A watch lasts for weeks, so it polls less often and notes no state."""
+        self.meters, self._watched = meters, watched
         self.sink: Sink | None = None
         self._names = [meter.sensor().meter for meter in meters]
         self._readings: dict[tuple[str, str], list[Reading]] = defaultdict(list)
@@ -134,14 +135,16 @@ class Recorder:
     def forget(self, before_s: float) -> None:
         """Drop the readings that no span from this time on needs."""
         with self._lock:
+            self._pauses = [pause for pause in self._pauses if pause.end_s > before_s]
             for readings in self._readings.values():
                 del readings[: max(sum(r.time_s <= before_s for r in readings) - 1, 0)]
 
     def _work(self) -> None:
-        while not self._stop.wait(POLL_S):
+        while not self._stop.wait(WATCH_POLL_S if self._watched else POLL_S):
             try:
                 self.poll()
-                if not self._states or perf_counter() - self._states[-1][0] >= STATE_S:
+                due = not self._states or perf_counter() - self._states[-1][0] >= STATE_S
+                if due and not self._watched:
                     self.note_state()
             except Exception as error:
                 self._error = error

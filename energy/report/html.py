@@ -3,7 +3,8 @@
 import base64
 import io
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from energy.report.text.summary import summarise_run
 from energy.results.sweeps import one_sweep
 from energy.store.folder import MANIFEST, read_manifest
 from energy.version import VERSION
+from energy.watch.usage import Findings
 from energy.words import plain
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ def page(summary: Summary, plots: "PlotsByKind", methods: Methods) -> str:
         notes=NOTES,
         paragraph=methods.paragraph,
         bibtex=as_bibtex(methods).splitlines(),
+        of_a_sweep=methods.of_a_sweep,
         version=VERSION,
     )
 
@@ -64,7 +67,7 @@ def write_text(path: Path, text: str) -> None:
 def write_run_page(folder: Path, results: pd.DataFrame) -> None:
     """Write the run folder's report.html, unless the run is complete and has an up-to-date one."""
     path = folder / PAGE
-    try:
+    with _optional_page():
         manifest = read_manifest(folder)
         fresh = path.exists() and path.stat().st_mtime_ns >= (folder / MANIFEST).stat().st_mtime_ns
         if (
@@ -79,6 +82,20 @@ def write_run_page(folder: Path, results: pd.DataFrame) -> None:
         sweep = one_sweep(results)
         methods = methods_of(sweep, {manifest.run_id: folder})
         write_text(path, page(summary, run_plots(sweep, folder, {}), methods))
+
+
+def write_watch_page(folder: Path, findings: Findings, summary: Summary) -> None:
+    with _optional_page():
+        from energy.report.plots.traffic import watch_plots
+
+        methods = methods_of(findings.described, {})
+        write_text(folder / PAGE, page(summary, watch_plots(findings), methods))
+
+
+@contextmanager
+def _optional_page() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the measurements are stored, and a page can be made again
         logging.getLogger("energy").warning(
             "%s was not written: %s. Try `energy report FOLDER --html FILE`.",

@@ -29,6 +29,8 @@ from energy.workloads import DECODE, WORKLOADS
 
 __all__ = ["Settings"]
 
+_MADE = [name for name, workload in WORKLOADS.items() if not workload.watched]
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -89,7 +91,7 @@ class Settings:
         Option("", "Run the Python code that comes with a model.", common=False, may_change=True),
     ] = False
     workload: Annotated[
-        Name, Option("NAME", f"{', '.join(WORKLOADS)}. Default: the engine's first.")
+        Name, Option("NAME", f"{', '.join(_MADE)}. Default: the engine's first.")
     ] = DECODE.name
     batch: Annotated[
         tuple[int, ...] | None,  # None: climb until it stops paying

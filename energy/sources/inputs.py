@@ -8,20 +8,21 @@ from typing import Literal
 from energy.errors import EnergyError
 from energy.readers.files import is_table_name
 from energy.store.folder import MANIFEST, POWER, RESULTS, WINDOWS
+from energy.watch.folder import WATCH, holds_watch
 
 DESCRIPTOR = "datapackage.json"
 
 
 @dataclass(frozen=True)
 class Input:
-    kind: Literal["run", "dataset", "table"]
+    kind: Literal["run", "watch", "dataset", "table"]
     path: Path  # a table's file; otherwise the folder
 
 
 def find_inputs(path: Path) -> list[Input]:
     """What the path is, or everything under it, in an order that is the same on every system."""
     try:
-        if path.name in (MANIFEST, RESULTS, DESCRIPTOR) and (whole := _whole(path.parent)):
+        if path.name in (MANIFEST, WATCH, RESULTS, DESCRIPTOR) and (whole := _whole(path.parent)):
             return [whole]
         if path.is_dir():
             return list(_walk(path, set()))
@@ -37,6 +38,8 @@ def _whole(folder: Path) -> Input | None:
     raw = (folder / POWER).is_file() and (folder / WINDOWS).is_file()
     if raw or (folder / MANIFEST).is_file():
         return Input("run", folder)
+    if holds_watch(folder):
+        return Input("watch", folder)
     return Input("dataset", folder) if (folder / DESCRIPTOR).is_file() else None
 
 

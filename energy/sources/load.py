@@ -29,6 +29,7 @@ from energy.sources.runs import (
 from energy.sources.shipped import shipped_ids, shipped_rows
 from energy.store.folder import MANIFEST, RESULTS
 from energy.store.place import how_to_resume
+from energy.watch.folder import WATCH, holds_watch, open_watch
 
 Source = pd.DataFrame | str | PathLike[str]
 
@@ -64,13 +65,20 @@ def open_source(source: Source) -> list[OpenedRun]:
     if isinstance(source, pd.DataFrame):
         return _open_results(source)
     path = Path(source).expanduser()
-    folder = path.parent if path.name == MANIFEST else path
+    folder = path.parent if path.name in (MANIFEST, WATCH) else path
     try:
         is_run = (folder / MANIFEST).is_file()
     except OSError as error:
         raise EnergyError(f"Cannot open {source}: {error.strerror}.", "Check the path.") from error
     if is_run:
         return [_open_folder(folder)]
+    if holds_watch(folder):
+        if not (runs := runs_in(open_watch(folder).rows, folder)):
+            raise EnergyError(
+                f"{folder} has no batch size that the server held for long enough to have a row.",
+                "Watch it for longer. `energy report` shows the totals.",
+            )
+        return runs
     if path.is_dir():
         if not (path / RESULTS).is_file():
             return _open_parent(path)
@@ -116,6 +124,11 @@ def _open_parent(parent: Path) -> list[OpenedRun]:
     for found in find_inputs(parent):
         if found.kind == "run" and (found.path / MANIFEST).exists():
             runs.append(read_run(found.path))
+        elif found.kind == "watch":
+            try:
+                runs += open_source(found.path)
+            except EnergyError as error:
+                _log.warning("Left out %s. %s", found.path, error.cause)
         elif found.kind == "run" or found.path.name == RESULTS:
             _log.warning("Left out %s: there is no %s with it.", found.path, MANIFEST)
     runs = without_copies(runs, _log.warning)
@@ -136,7 +149,8 @@ def _open_parent(parent: Path) -> list[OpenedRun]:
 
 def _named_by_path(run: OpenedRun, parent: Path) -> OpenedRun:
     assert run.path
-    return run.renamed(run.path.relative_to(parent).as_posix())
+    name = run.path.relative_to(parent).as_posix()
+    return run.renamed(name if run.manifest else f"{name}/{run.name}")  # a watch may hold several
 
 
 def _named(runs: list[OpenedRun], name: str) -> OpenedRun:

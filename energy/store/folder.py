@@ -57,7 +57,7 @@ def read_manifest(folder: Path) -> Manifest:
 def read_windows(folder: Path) -> list[WindowRow]:
     try:
         rows: list[WindowRow] = []
-        for block in _whole_lines(folder / WINDOWS):
+        for block in whole_lines(folder / WINDOWS):
             for cells in csv.DictReader(io.StringIO(block.decode("utf-8-sig"))):
                 row = {name: _cell(name, text) for name, text in cells.items() if text != ""}
                 if row["end_s"] <= row["start_s"] or not {"part", "kind"} <= row.keys():
@@ -84,7 +84,7 @@ def read_power(folder: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Traces]
     """
     last: dict[tuple[int, str, str], Any] = {}
     try:
-        for block in _whole_lines(folder / POWER, chunk_bytes):
+        for block in whole_lines(folder / POWER, chunk_bytes):
             table = pd.read_csv(io.BytesIO(block), dtype={"meter": str, "rail": str})
             numbers = table[["time_s", "watts", "seconds"]].to_numpy(dtype=float)
             if not np.isfinite(numbers[:, :2]).all():
@@ -123,7 +123,7 @@ def changed_files(folder: Path, manifest: Manifest) -> list[str]:
     ]
 
 
-def _whole_lines(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
+def whole_lines(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
     """Blocks of a CSV file, each with the header, less a last line that a crash cut off."""
     with path.open("rb") as file:
         header = file.readline()

@@ -33,9 +33,9 @@ class RunWriter:
         self.folder = folder
         self.manifest = manifest
         with writing(folder):
-            self._power = _Log(folder / POWER, POWER_FIELDS)
+            self._power = Log(folder / POWER, POWER_FIELDS)
             self._window_fields = _widen(folder / WINDOWS, WINDOW_FIELDS)
-            self._windows = _Log(folder / WINDOWS, self._window_fields)
+            self._windows = Log(folder / WINDOWS, self._window_fields)
 
     def add_readings(self, part: int, meter: str, readings: Iterable[Reading]) -> None:
         with writing(self.folder):
@@ -61,7 +61,7 @@ class RunWriter:
             try:
                 replace_file(path, _lines([self._window_fields, *(row.values() for row in rows)]))
             finally:
-                self._windows = _Log(path, self._window_fields)
+                self._windows = Log(path, self._window_fields)
 
     def save_manifest(self) -> None:
         replace_file(self.folder / MANIFEST, to_json(self.manifest.to_document()))
@@ -145,7 +145,7 @@ def _lines(rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
-class _Log:
+class Log:
     """A CSV file that only grows, unbuffered. A line cut off by a crash is removed on opening."""
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ def drawn():
 
 
 class LeftOutOnImport:
-    """Wraps `write_run_page` as its module is imported, since importing it here would be slow."""
+    """Wraps what writes pages as its module is imported, since importing it here would be slow."""
 
     @classmethod
     def find_spec(cls, name, path, target=None):
@@ -28,9 +28,12 @@ class LeftOutOnImport:
 
         def run_and_wrap(module):
             run(module)
-            write = getattr(module, "write_run_page", None)
-            if write and write.__module__ == name:
-                module.write_run_page = lambda *args: write(*args) if _DRAWN in os.environ else None
+            for page in ("write_run_page", "write_watch_page"):
+                write = getattr(module, page, None)
+                if write and write.__module__ == name:
+                    setattr(
+                        module, page, lambda *a, w=write: w(*a) if _DRAWN in os.environ else None
+                    )
 
         spec.loader.exec_module = run_and_wrap
         return spec

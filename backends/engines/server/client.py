@@ -164,7 +164,7 @@ class Client:
             async with self._session.post(url, json=body, allow_redirects=False) as response:
                 if response.status != 200:
                     raise self._refusal(response.status, await response.content.read(1 << 14))
-                _read_small(response)
+                read_small(response.connection and response.connection.transport)
                 yield response
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise (_unreachable(error) if response is None else _cut()) from None
@@ -195,9 +195,8 @@ class Client:
         return self._address.quote(error)
 
 
-def _read_small(response: aiohttp.ClientResponse) -> None:
+def read_small(transport: Any) -> None:
     """asyncio reads each token into a new 256 KiB buffer, which glibc maps and unmaps each time."""
-    transport: Any = response.connection and response.connection.transport
     if hasattr(transport, "max_size"):
         transport.max_size = 1 << 14
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from energy.backend import Facts
+from energy.backend import Description, Facts
 from energy.errors import UsageError
 from energy.settings import Settings, private
 
@@ -106,9 +106,12 @@ def discover(client: Client, settings: Settings, own: OwnPrompts | None) -> Serv
         if not dialect.ignore_eos:
             raise
         alone = ask(dialect := replace(dialect, ignore_eos=False))
-    columns: Facts = {"engine": f"{engine}/server", "model": _name(settings.model or model["id"])}
+    columns: Facts = {
+        "engine": f"{engine}/server",
+        "model": model_name(settings.model or model["id"]),
+    }
     facts |= {
-        "served_model": _name(model["id"]),
+        "served_model": model_name(model["id"]),
         "route": dialect.route,
         "ignore_eos": dialect.ignore_eos,
     }
@@ -131,14 +134,30 @@ def _ask_alone(
     return alone
 
 
-def share_on_gpu(client: Client, server: ServerProfile) -> float | None:
-    """Of the model's memory. Only Ollama tells, and it moves what does not fit to the CPU."""
-    loaded = client.own_page("/api/ps").get("models") if server.engine == "ollama" else None
-    names = (server.dialect.model, f"{server.dialect.model}:latest")
+def describe(client: Client, engine: str | None = None) -> Description:
+    """What a server tells without a prompt. Raises only if it cannot be reached."""
+    try:
+        listed = client.models()
+    except Failure as failure:
+        if not failure.status:
+            raise
+        listed = []
+    owner = str(listed[0].get("owned_by")) if listed else ""
+    engine = engine or _ENGINES.get(owner)
+    if not engine and "models" in client.own_page("/api/ps"):
+        engine = "ollama"
+    columns: Facts = {"engine": f"{engine or 'openai-compatible'}/server"}
+    if len(listed) == 1 and owner in _ENGINES:  # others list what they could load
+        columns |= {"model": model_name(listed[0]["id"])} | _sizes(listed[0])
+    return Description(columns, facts=_own_facts(client, engine or ""))
+
+
+def share_on_gpu(client: Client, model: str | None) -> float | None:
+    """Of the memory of a model of Ollama's, which moves what does not fit to the CPU."""
     with suppress(LookupError, TypeError, ZeroDivisionError):
-        for model in loaded or ():
-            if model["name"] in names:
-                return float(model["size_vram"] / model["size"])
+        for loaded in client.own_page("/api/ps").get("models") or ():
+            if not model or loaded["name"] in (model, f"{model}:latest"):
+                return float(loaded["size_vram"] / loaded["size"])
     return None
 
 
@@ -156,12 +175,15 @@ def _software(client: Client, owner: str, fingerprint: str) -> tuple[str, Facts]
     facts: Facts = {
         "server_version": fingerprint if _LLAMA_VERSION.fullmatch(fingerprint) else None
     }
-    if engine in _OWN_PAGES:
-        path, key, fact = _OWN_PAGES[engine]
-        page = client.own_page(path)
-        if re.fullmatch(r"\d[\w.+]*", str(page.get(key))):
-            facts[fact] = page[key]
-    return engine, facts
+    return engine, facts | _own_facts(client, engine)
+
+
+def _own_facts(client: Client, engine: str) -> Facts:
+    if engine not in _OWN_PAGES:
+        return {}
+    path, key, fact = _OWN_PAGES[engine]
+    value = client.own_page(path).get(key)
+    return {fact: value} if re.fullmatch(r"\d[\w.+]*", str(value)) else {}
 
 
 def _bypass(engine: str, fingerprint: str) -> CacheBypass:
@@ -214,7 +236,7 @@ def _mlx_model(listed: list[Listed]) -> Listed:
 def _chosen(listed: list[Listed], wanted: str | None) -> Listed:
     if wanted:
         exact = [model for model in listed if model["id"] == wanted]
-        alike = [model for model in listed if _name(model["id"]) == wanted]
+        alike = [model for model in listed if model_name(model["id"]) == wanted]
         return (exact or alike or [{"id": wanted}])[0]
     if len(listed) == 1:
         return listed[0]
@@ -223,11 +245,13 @@ def _chosen(listed: list[Listed], wanted: str | None) -> Listed:
             "The server lists no model under /v1/models.",
             "Check that --url is its OpenAI-compatible API, or name the model with --model.",
         )
-    names = textwrap.shorten(", ".join(_name(m["id"]) for m in listed), 300, placeholder=" ...")
+    names = textwrap.shorten(
+        ", ".join(model_name(m["id"]) for m in listed), 300, placeholder=" ..."
+    )
     raise UsageError(f"The server lists {len(listed)} models: {names}.", "Choose one with --model.")
 
 
-def _name(model: str) -> str:
+def model_name(model: str) -> str:
     if model.lower().endswith(".gguf"):
         return re.split(r"[/\\]", model)[-1][: -len(".gguf")]
     return private.model_name(model)
@@ -239,6 +263,6 @@ def _sizes(model: Listed) -> Facts:
     if model.get("owned_by") == "llamacpp" and isinstance(meta, dict):
         if isinstance(meta.get("n_params"), int) and isinstance(meta.get("size"), int):
             found = {"params_b": meta["n_params"] / 1e9, "weight_bytes": meta["size"]}
-        if named := _GGUF_TYPE.search(_name(model["id"])):
+        if named := _GGUF_TYPE.search(model_name(model["id"])):
             found["precision"] = named[1].upper()
     return found

@@ -22,16 +22,8 @@ COMPUTING_CORES = 0.3  # a server that uses fewer does not decode on the CPU
 
 class ServerEngine:
     def __init__(self, settings: Settings) -> None:
-        if not settings.url:
-            raise UsageError("The server backend needs a server.", f"Add `--url {EXAMPLE}`.")
-        address = Address.parse(settings.url, "--url", EXAMPLE)
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not re.fullmatch(r"[ -~]*", key):
-            raise UsageError(f"{KEY_VARIABLE} holds a character that no key has.", "Set it again.")
-        remote = address.is_remote()
-        pids = () if remote else address.server_pids()
-        self.target = Target("any", remote=remote, pids=pids, presumed=True)
-        self._address, self._settings = address.with_key(key), settings
+        self._address, self._settings = address_of(settings), settings
+        self.target = unplaced(self._address)
         self._serving = Serving(settings)
 
     def load(self) -> Description:
@@ -40,18 +32,9 @@ class ServerEngine:
         began_s, before_s = perf_counter(), family.cpu_s()
         description = self._serving.attach(self._address, self._settings.model, shared=True)
         cores = (family.cpu_s() - before_s) / (perf_counter() - began_s)
-        if self.target.remote or self._settings.meter == ("none",):
-            return description
-        share, flags = self._serving.share_on_gpu(), set(description.flags)
-        on_gpu = None if share is None else share > 0
-        target, whole = locate(self.target.pids, self._settings, on_gpu, cores > COMPUTING_CORES)
-        local = all(meter_traits(name).local for name in named_meters(self._settings))
-        if not local and (target.presumed or not target.gpu_uuids):
-            return description  # it may well pass requests on to the machines that are metered
-        self.target = target
-        flags |= set() if whole else {"unmetered_gpus"}
-        flags |= {"partial_offload"} if share and share < 1 else set()
-        return replace(description, flags=frozenset(flags))
+        share, computes = self._serving.share_on_gpu(), cores > COMPUTING_CORES
+        self.target, flags = placed(self.target, self._settings, share, computes)
+        return replace(description, flags=description.flags | flags)
 
     def pace(self, batch: int) -> Pace:
         return self._serving.pace(batch)
@@ -64,3 +47,33 @@ class ServerEngine:
 
     def close(self) -> None:
         pass
+
+
+def address_of(settings: Settings) -> Address:
+    if not settings.url:
+        raise UsageError("The server backend needs a server.", f"Add `--url {EXAMPLE}`.")
+    address = Address.parse(settings.url, "--url", EXAMPLE)
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not re.fullmatch(r"[ -~]*", key):
+        raise UsageError(f"{KEY_VARIABLE} holds a character that no key has.", "Set it again.")
+    return address.with_key(key)
+
+
+def unplaced(address: Address) -> Target:
+    remote = address.is_remote()
+    return Target("any", remote=remote, pids=() if remote else address.server_pids(), presumed=True)
+
+
+def placed(
+    server: Target, settings: Settings, share_on_gpu: float | None, computes: bool
+) -> tuple[Target, frozenset[str]]:
+    """On the devices that its processes use, with the flags for what those leave out."""
+    if server.remote or settings.meter == ("none",):
+        return server, frozenset()
+    on_gpu = None if share_on_gpu is None else share_on_gpu > 0
+    target, whole = locate(server.pids, settings, on_gpu, computes)
+    local = all(meter_traits(name).local for name in named_meters(settings))
+    if not local and (target.presumed or not target.gpu_uuids):
+        return server, frozenset()  # it may well pass requests on to the machines that are metered
+    raised = {"unmetered_gpus": not whole, "partial_offload": 0 < (share_on_gpu or 0) < 1}
+    return target, frozenset(name for name in raised if raised[name])

@@ -69,7 +69,7 @@ class Request:
             raise Failure("The server aborted an answer.")
         if self.chunks_s and not self.finish_reason:  # even without text: a special token has none
             self.chunks_s.append(now_s)
-        elif choice.get("text") or any(map(delta.get, _TEXT_FIELDS)):
+        elif holds_text(choice):
             if not self.chunks_s:
                 self.first_tokens = int((event.get("usage") or {}).get("completion_tokens") or 0)
                 self.reasoned = any(map(delta.get, _REASONING_FIELDS))
@@ -86,16 +86,8 @@ class Request:
                 "Update it to a version that honours `stream_options.include_usage`.",
             )
         prompt, completion = counts
-        chunks, details = len(self.chunks_s), usage.get("prompt_tokens_details") or {}
-        # OpenAI counts reasoning within `completion_tokens`. Others count it beside them, or only
-        # in the total. Some add the cached prompt tokens to that total.
-        thought = (usage.get("completion_tokens_details") or usage).get("reasoning_tokens") or 0
-        beside = thought if thought > completion or chunks > completion + _MARKS else 0
-        in_total = (usage.get("total_tokens") or 0) - prompt
-        if in_total - completion == details.get("cached_tokens"):
-            in_total = 0
-        self.prompt_tokens, self.counted = prompt, max(completion + beside, in_total)
-        self.new_tokens = self._checked(self.counted, completion, bool(thought))
+        self.prompt_tokens, self.counted = prompt, generated_tokens(usage, len(self.chunks_s))
+        self.new_tokens = self._checked(self.counted, completion, bool(_thought(usage)))
         if not self.chunks_s:  # the answer had no text
             self.chunks_s.append(perf_counter())
 
@@ -123,6 +115,26 @@ class Request:
             f"{len(self.chunks_s):,} chunks, where `max_tokens` was {self.max_tokens:,}.",
             "Update it, or any proxy in front of it.",
         )
+
+
+def generated_tokens(usage: dict[str, Any], chunks: int) -> int:
+    """OpenAI counts reasoning within `completion_tokens`. Others count it beside them, or only in
+    the total. Some add the cached prompt tokens to that total.
+    """
+    completion, thought = usage["completion_tokens"], _thought(usage)
+    beside = thought if thought > completion or chunks > completion + _MARKS else 0
+    in_total = (usage.get("total_tokens") or 0) - usage["prompt_tokens"]
+    if in_total - completion == (usage.get("prompt_tokens_details") or {}).get("cached_tokens"):
+        in_total = 0
+    return int(max(completion + beside, in_total))
+
+
+def _thought(usage: dict[str, Any]) -> int:
+    return (usage.get("completion_tokens_details") or usage).get("reasoning_tokens") or 0
+
+
+def holds_text(choice: dict[str, Any]) -> bool:
+    return bool(choice.get("text")) or any(map((choice.get("delta") or {}).get, _TEXT_FIELDS))
 
 
 def is_plain_token(line: bytes) -> bool:

@@ -41,7 +41,7 @@ class Serving:
         self._rng = Random(settings.seed)
         self._own = OwnPrompts(settings.prompts, settings.seed) if settings.prompts else None
         self._warned = False
-        self._most_in_flight = _allow_connections()
+        self._most_in_flight = allow_connections()
         if settings.batch and not settings.rate:
             self._check_batch(max(settings.batch))
 
@@ -81,7 +81,10 @@ class Serving:
         )
 
     def share_on_gpu(self) -> float | None:
-        return share_on_gpu(self._client, self._server)
+        server = self._server
+        return (
+            share_on_gpu(self._client, server.dialect.model) if server.engine == "ollama" else None
+        )
 
     def conditions(self) -> Conditions:
         served = self._others and self._others.were_served()
@@ -159,7 +162,7 @@ class Serving:
             )
 
 
-def _allow_connections() -> int:
+def allow_connections() -> int:
     """Raise our limit on open files, which is 256 on macOS. Gives the connections it allows."""
     if sys.platform == "win32":
         return LARGEST

@@ -24,7 +24,9 @@ class CardUsers:
         self._known = _pids()
         self.used: set[str] = set()  # slots, as are these two
         self._shared: set[str] = set()
-        self._unrested = {card.slots[0] for card in metered if not self._follows}
+        self._unrested = {
+            card.slots[0] for card in metered if not (self._follows or target.watched)
+        }
         self._due_s = 0.0
 
     def watch(self, watts: Mapping[str, float], at_once: bool = False) -> None:

@@ -124,7 +124,11 @@ class Users:
             flags = self._by_ids(tally, self._use_pct(tally.board))
         else:
             flags = self._by_number(tally, self._use_pct(tally.board) or {})
-        return flags if tally.rested or self._follows else flags | {"other_program"}
+        return (
+            flags
+            if tally.rested or self._follows or self._target.watched
+            else flags | {"other_program"}
+        )
 
     def _by_ids(self, tally: _Tally, use_pct: dict[int, int] | None) -> set[str]:
         ours = self._ours()
@@ -149,6 +153,8 @@ class Users:
 
     def _most_processes(self, tally: _Tally) -> float:
         """That can be on the board without a newcomer. A run's are all there once it has loaded."""
+        if self._target.watched:
+            return math.inf  # a server may start more of them at any time
         if self._follows and self._own_ids:
             return math.inf  # the work is not there itself, so it may have asked any of them
         if self._follows:

@@ -68,29 +68,17 @@ class PrometheusMeter(Meter):
 
     def sensor(self) -> Sensor:
         devices = self._devices.values()
-        boards = all("UUID" in labels or "gpu" in labels for labels in devices)
-        boundary = self._query.boundary or ("gpu" if boards else None)
-        names = sorted({labels.get("modelName", "") for labels in devices})
-        kind = "series" if not boards else "GPUs" if len(devices) > 1 else "GPU"
+        boundary, columns, flags = devices_seen(list(devices), self._query.boundary)
+        kind = "series" if not columns else "GPUs" if len(devices) > 1 else "GPU"
         note = f"{len(devices)} {kind}"
         if (hosts := len(set(map(_host, devices)))) > 1:
             note += f" on {hosts} hosts"
         note += (
             f", {'updated' if self._timing.update_s else 'scraped'} every {self._update_s:.3g} s"
         )
-
-        columns: dict[str, str | float] = {"n_devices": len(devices)} if boards else {}
-        if boards and all(names):
-            columns["device"] = device = " + ".join(names)
-            columns["device_class"] = machine.device_class(device, here=False)
-        flags = set() if boundary else {"assumed_boundary"}
-        if any("GB10" in name for name in names):
-            flags.add("memory_excluded")
-        if any("GPU_I_ID" in labels for labels in devices):
-            flags |= {"mig_slice", "sharing_unknown"}  # the other slices may serve someone else
         return Sensor(
             "prometheus",
-            {boundary or "gpu": tuple(self._rails.values())},
+            {boundary: tuple(self._rails.values())},
             self._poll_s,
             update_s=self._update_s,
             # A value also waits for its scrape, which delays it as an average would.
@@ -194,6 +182,24 @@ class PrometheusMeter(Meter):
                 "and from 4.8.3 its label `Hostname` is `hostname`."
             )
         return EnergyError(f"Prometheus has no recent values for {what}.", remedy)
+
+
+def devices_seen(
+    devices: list[Labels], boundary: str | None
+) -> tuple[str, dict[str, str | float], set[str]]:
+    """The boundary, the columns and the flags that these series show. Only GPUs have columns."""
+    boards = all("UUID" in labels or "gpu" in labels for labels in devices)
+    names = sorted({labels.get("modelName", "") for labels in devices})
+    columns: dict[str, str | float] = {"n_devices": len(devices)} if boards else {}
+    if boards and all(names):
+        columns["device"] = device = " + ".join(names)
+        columns["device_class"] = machine.device_class(device, here=False)
+    flags = set() if boundary or boards else {"assumed_boundary"}
+    if any("GB10" in name for name in names):
+        flags.add("memory_excluded")
+    if any("GPU_I_ID" in labels for labels in devices):
+        flags |= {"mig_slice", "sharing_unknown"}  # the other slices may serve someone else
+    return boundary or "gpu", columns, flags
 
 
 def _device(labels: Labels) -> Device:

@@ -16,6 +16,7 @@ from energy.power.sensor import BOUNDARIES
 from ...address import NETWORK_ERRORS, Address, network_reason
 
 Labels = Mapping[str, str]
+Points = Sequence[tuple[float, str]]  # each a time and a value
 
 TIMEOUT_S = 10.0
 HISTORY = "10m"
@@ -111,7 +112,7 @@ def _is_joules_over_1000(node: promql.Expr) -> bool:
     )
 
 
-def timing(history: Sequence[Sequence[tuple[float, str]]]) -> Timing | None:
+def timing(history: Sequence[Points]) -> Timing | None:
     """The slowest periods among these series' raw samples. None before any has two.
 
     An exporter may be scraped every second and still read its sensor only every 30, as DCGM's does.
@@ -130,7 +131,8 @@ def timing(history: Sequence[Sequence[tuple[float, str]]]) -> Timing | None:
 
 
 class Prometheus:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout_s: float = TIMEOUT_S) -> None:
+        self._timeout_s = timeout_s
         self._address = Address.parse(url, "--prometheus", "http://localhost:9090")
         self._path = re.sub(r"/(graph|query|api/v1(/query)?)$", "", self._address.path)
 
@@ -139,17 +141,28 @@ class Prometheus:
         found = self._ask(query, "vector")
         return [(series["metric"], float(series["value"][1])) for series in found]
 
-    def history(self, selectors: Sequence[str]) -> list[list[tuple[float, str]]]:
-        """The recent raw samples of each series, on Prometheus's clock."""
-        found = [self._ask(f"{selector}[{HISTORY}]", "matrix") for selector in selectors]
+    def history(self, selectors: Sequence[str], end_s: float | None = None) -> list[Points]:
+        """The last raw samples of each series, on Prometheus's clock."""
+        at = {"time": f"{end_s:.3f}"} if end_s else {}
+        found = [self._ask(f"{selector}[{HISTORY}]", "matrix", **at) for selector in selectors]
         return [series["values"] for matrix in found for series in matrix]
 
-    def _ask(self, query: str, kind: str) -> list[dict[str, Any]]:
+    def over(
+        self, query: str, start_s: float, end_s: float, step_s: float
+    ) -> list[tuple[Labels, Points]]:
+        times = {
+            "start": f"{start_s:.3f}",
+            "end": f"{end_s + 1e-3:.3f}",
+            "step": f"{round(1000 * step_s)}ms",
+        }
+        return [(one["metric"], one["values"]) for one in self._ask(query, "matrix", **times)]
+
+    def _ask(self, query: str, kind: str, **times: str) -> list[dict[str, Any]]:
         try:
             status, body = self._address.fetch(
-                f"{self._path}/api/v1/query",
-                urlencode({"query": query}).encode(),
-                timeout_s=TIMEOUT_S,
+                f"{self._path}/api/v1/query{'_range' if 'step' in times else ''}",
+                urlencode({"query": query, **times}).encode(),
+                timeout_s=self._timeout_s,
                 content_type="application/x-www-form-urlencoded",
             )
         except NETWORK_ERRORS as error:

@@ -45,18 +45,18 @@ def read_sheet(sheet: Sheet, form: LogFormat, options: LogOptions) -> PowerLog:
     table.counted([i for i in table.readings if sheet.cells(i)])
     rows = read_rows(table)
     try:
-        return _as_log(table, rows)
+        return as_log(table, rows)
     except RowError as error:
         where = sheet.at(rows.lines[error.row])
         raise EnergyError(f"{where}: {error.cause}", error.remedy) from None
 
 
-def _as_log(table: LogTable, rows: Rows) -> PowerLog:
+def as_log(table: LogTable, rows: Rows) -> PowerLog:
     form, options = table.form, table.options
     filled = [i for i in table.readings if not np.isnan(rows.values[i]).all()]
     counted = table.counted(filled)
     notes = [*rows.notes, *_assumptions(table, counted)]
-    axis = _axis(table, rows)
+    axis = time_axis(table, rows)
     series = find_series(table, rows.labels, axis.time_s)
     devices = devices_of(table, rows, axis, series)
     if form.gpus and len(devices) == 1 and not series.columns and not options.devices:
@@ -98,7 +98,7 @@ def _as_log(table: LogTable, rows: Rows) -> PowerLog:
     )
 
 
-def _axis(table: LogTable, rows: Rows) -> TimeAxis:
+def time_axis(table: LogTable, rows: Rows) -> TimeAxis:
     if not table.time:
         return TimeAxis(np.arange(len(rows.lines), dtype=float), Clock("elapsed"))
     if rows.time.dtype.names:

@@ -1,7 +1,7 @@
 """A log's rows as arrays, with a count of those that cannot be read."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -66,7 +66,8 @@ class _RowBlock:
 _Reader = Callable[[_RowBlock], NDArray[Any]]
 
 
-def read_rows(table: LogTable) -> Rows:
+def read_rows(table: LogTable, counts: Sequence[int] = ()) -> Rows:
+    """`counts` are further columns of plain numbers or percentages."""
     sheet, readers = table.sheet, dict[int, _Reader]()
     for i, unit in table.readings.items():
         size = partial(size_in, unit.base if unit else "W", capitals=table.names[i].isupper())
@@ -74,6 +75,7 @@ def read_rows(table: LogTable) -> Rows:
     if (length := table.length) is not None:
         scale = seconds_in(table.names[length]) or 1.0
         readers[length] = _number_reader(table, length, partial(size_in, "s"), scale)
+    readers |= {i: _number_reader(table, i, {"%": 0.01}.get, 1.0) for i in counts}
     used = {*table.time, *readers}
     labels = {i: Labels() for i in label_columns(sheet, table.names, used)}
     read_time = _time_reader(table)

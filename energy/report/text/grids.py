@@ -20,6 +20,7 @@ Lines = list[tuple[str, str]]  # each a label and its text
 
 NOTES = "Notes"
 NO_COST = "An estimate gets no cost or carbon: they need measured energy."
+LOWER_BOUND = "≥ marks a lower bound: the meter is not known to see the whole machine."
 IN_EVERY_ROW = {name for name, flag in FLAGS.items() if flag.noted_in == "tables"}
 _SERVER_COLUMNS = ("peak_batch", "ttft_ms", "latency_s", "latency_p99_s", "errors")
 
@@ -186,8 +187,7 @@ def _amount(name: str, row: Row) -> str:
 
 
 def _lower_bound_note(rows: list[Row]) -> str:
-    note = "≥ marks a lower bound: the meter is not known to see the whole machine."
-    return note if any(row["cost_is_lower_bound"] > 0 for row in rows) else ""
+    return LOWER_BOUND if any(row["cost_is_lower_bound"] > 0 for row in rows) else ""
 
 
 def with_interval(rows: list[Row], scale: float, name: str = "j_per_token") -> Callable[[Row], str]:

@@ -19,18 +19,24 @@ from energy.results.columns import TOOL
 from energy.results.rows import Row, by_run, flags_of, known, measured, rows_of
 from energy.sources.shipped import credit_for
 from energy.version import VERSION
+from energy.watch.curve import NEAR
+from energy.watch.intervals import GROUPS
 from energy.words import capital, count, item
+from energy.workloads import workload_of
 
 
 @dataclass(frozen=True)
 class Methods:
     paragraph: str  # cites as [key]
     references: dict[str, dict[str, str]]  # BibTeX fields, by key
+    of_a_sweep: bool = True  # as against watched traffic alone
 
 
 def methods_of(results: pd.DataFrame, folders: Mapping[str, Path]) -> Methods:
     """`results` has one boundary a run. `folders` has those runs that have one, by name."""
-    rows = rows_of(with_setups(results), by_load=False)
+    every = rows_of(with_setups(results), by_load=False)
+    watched = [row for row in every if workload_of(row["workload"]).watched]
+    rows = [row for row in every if not workload_of(row["workload"]).watched]
     own = [row for row in rows if row["source"] == TOOL and "external" not in flags_of(row)]
     others = [row for row in rows if row["source"] != TOOL or "external" in flags_of(row)]
     versions = each(row["tool_version"] for row in own) or VERSION
@@ -41,7 +47,8 @@ def methods_of(results: pd.DataFrame, folders: Mapping[str, Path]) -> Methods:
             "note": f"Software, version {versions}",
         }
     }
-    sentences = ["these figures are simulated"] if "simulated" in flags_of(*rows) else []
+    sentences = ["these figures are simulated"] if "simulated" in flags_of(*every) else []
+    sentences += _watched(watched) if watched else []
     if own:
         sentences += [f"We ran {subject.setup_clause(own)}, with {TOOL} {versions} [{TOOL}]"]
         sentences += [subject.work_clause(own), *protocol_sentences(own, folders, _setups(own))]
@@ -52,9 +59,27 @@ def methods_of(results: pd.DataFrame, folders: Mapping[str, Path]) -> Methods:
         sentences += _quoted(quoted, references)
     if others:
         sentences.append(f"We analysed those figures with {TOOL} {VERSION} [{TOOL}]")
-    sentences += [*_statistics(rows), _flags(rows)]
+    sentences += [*_statistics(rows), _flags(every)]
     paragraph = " ".join(f"{capital(text).removesuffix('.')}." for text in sentences if text)
-    return Methods(paragraph, references)
+    return Methods(paragraph, references, bool(rows))
+
+
+def _watched(rows: list[Row]) -> list[str]:
+    meters = each(row["meter"] for row in rows)
+    power = (
+        f"estimated and not measured, by the meter {meters}"
+        if "estimated" in flags_of(*rows)
+        else f"taken from {meters}, {subject.boundary_clause(rows)}"
+    )
+    return [
+        f"we watched {subject.setup_clause(rows)} under its own traffic, with {TOOL} [{TOOL}]",
+        f"tokens and steps are the server's counts, and energy was {power}",
+        "a batch size's energy per token is that of the intervals without a pause whose mean batch "
+        f"was within {100 * NEAR:.0f}% of it, idle power and prompts included, with Student's 95% "
+        f"interval over up to {GROUPS} consecutive groups of them",
+        "any fitted terms are from least squares on the energy above measured idle power, with "
+        "95% intervals from a block jackknife; no interval holds the sensor's gain error",
+    ]
 
 
 def _quoted(rows: list[Row], references: dict[str, dict[str, str]]) -> list[str]:

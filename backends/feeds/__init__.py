@@ -1,0 +1,1 @@
+"""Where `energy watch` gets the counts of a server's own traffic."""

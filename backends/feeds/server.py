@@ -1,0 +1,58 @@
+"""A server that is watched: what it is, and where its processes are by now."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter
+
+from energy.backend import Description
+from energy.errors import EnergyError
+from energy.settings import Settings
+
+from ..engines.server.client import Client
+from ..engines.server.discover import describe, model_name, share_on_gpu
+from ..engines.server.engine import address_of, placed, unplaced
+from ..placement import first_gpu
+
+TIMEOUT_S = 20.0  # llama.cpp answers between two steps, and one of prefill may take that long
+LOOK_AGAIN_S = 60.0
+
+
+class WatchedServer:
+    """It is asked only for pages that cost it no work."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.address = settings, address_of(settings)
+        self.client = Client(self.address, TIMEOUT_S)
+        self.target, self._flags = unplaced(self.address), dict[str | None, frozenset[str]]()
+        self.identify()
+
+    def identify(self, engine: str | None = None) -> None:
+        """Raises only if it cannot be reached."""
+        self._description = describe(self.client, engine)
+        self._look_s: dict[str | None, float] = {}  # when each model is to be looked for again
+
+    def described(self, models: Collection[str]) -> Description:
+        columns, names = self._description.columns, sorted(set(map(model_name, models)))
+        name = " + ".join(names) or columns.get("model") or self._settings.model
+        flags = [self._flags.get(one, self._flags[None]) for one in models] or [self._flags[None]]
+        return replace(
+            self._description, columns=columns | {"model": name}, flags=frozenset().union(*flags)
+        )
+
+    def place(self, model: str | None = None, loaded: bool = True) -> None:
+        """One that has yet to load its model is expected on the machine's first GPU."""
+        self._look_s[model] = perf_counter() + LOOK_AGAIN_S
+        ollama = str(self._description.columns["engine"]).startswith("ollama")
+        share = share_on_gpu(self.client, model) if ollama else None
+        target, self._flags[model] = placed(
+            unplaced(self.address), self._settings, share, computes=True
+        )
+        unknown = not loaded and share is None and target.kind == "cpu" and not self._settings.meter
+        self.target = (first_gpu(target.pids) if unknown else None) or target
+
+    def worked(self, model: str | None = None) -> None:
+        """Only now is its model sure to be on its devices."""
+        if perf_counter() > self._look_s.get(model, 0):
+            with suppress(EnergyError):  # it then stays where it was last seen
+                self.place(model)

@@ -1,0 +1,1 @@
+"""Energy under traffic that is not ours: recording it, and what the record tells."""

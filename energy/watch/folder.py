@@ -1,0 +1,186 @@
+"""The folder of a watch. It only grows, so a kill at any moment loses no sample that it has."""
+
+import io
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from time import perf_counter
+
+import pandas as pd
+from pydantic import TypeAdapter
+
+from energy.errors import EnergyError, first_line
+from energy.power.trace import Floats
+from energy.results.formats import to_json
+from energy.results.rows import Row
+from energy.store import place
+from energy.store.folder import damaged, whole_lines
+from energy.store.writer import Log, replace_file, writing
+from energy.version import VERSION
+from energy.watch.attribution import REQUEST_FIELDS
+from energy.watch.samples import FIELDS, Record, Setup, thinned
+from energy.watch.usage import Findings, analyse
+
+WATCH, SAMPLES, REQUESTS = "watch.json", "samples.csv", "requests.csv"
+FORMAT_VERSION = 1
+SYNC_S = 60.0  # a kill loses nothing that is written, but a power cut may lose this much
+MOST_BYTES = 40 << 20  # of samples that are read whole; of more, every second row, and so on
+_TYPES = dict.fromkeys(FIELDS, "float64") | {"setup": "int32", "gap": "object"}
+
+
+@dataclass
+class Watch:
+    """The contents of watch.json. Later releases may add keys to the same format."""
+
+    name: str
+    live: bool  # it was recorded as it happened, and can be continued
+    setups: list[Setup] = field(default_factory=list)  # the samples name them by their place here
+    notes: list[str] = field(default_factory=list)
+    idle_w: float | None = None  # as given by the user
+    tool_version: str = VERSION
+    format_version: int = FORMAT_VERSION
+
+    def save(self, folder: Path) -> None:
+        replace_file(folder / WATCH, to_json(asdict(self)))
+
+
+class WatchWriter:
+    """Appends to the folder of a live watch, new or begun."""
+
+    def __init__(self, folder: Path, first: Setup, idle_w: float | None) -> None:
+        self.folder, self._logs, self._sync_s = folder, dict[str, Log](), 0.0
+        check_out(folder, live=True)  # another watch may have taken it meanwhile
+        watch = read_watch(folder) if holds_watch(folder) else Watch(folder.resolve().name, True)
+        if {"estimated" in setup.flags for setup in watch.setups} - {"estimated" in first.flags}:
+            raise EnergyError(
+                f"{folder} had another meter, and an estimate is never mixed with measurements.",
+                "Give its --meter again, or choose another --out.",
+            )
+        self._watch = replace(watch, idle_w=idle_w or watch.idle_w)
+        self._watch.save(folder)
+        self._append(SAMPLES, FIELDS, [])
+
+    def add(self, setup: Setup, sample: Row, requests: list[Row]) -> None:
+        both = {"setup": self._number(setup), "time_s": sample["time_s"]}
+        self._append(SAMPLES, FIELDS, [sample | both])
+        if requests:
+            self._append(REQUESTS, REQUEST_FIELDS, [request | both for request in requests])
+
+    def sync(self, now: bool) -> None:
+        if now or perf_counter() > self._sync_s:
+            self._sync_s = perf_counter() + SYNC_S
+            with writing(self.folder):
+                for log in self._logs.values():
+                    log.sync()
+
+    def close(self) -> None:
+        while self._logs:
+            self._logs.popitem()[1].close()
+
+    def _number(self, setup: Setup) -> int:
+        """A flag that only notes something joins the set-up, and does not part it."""
+        setups = self._watch.setups
+        number = next((i for i, known in enumerate(setups) if known.is_like(setup)), len(setups))
+        flags = {*setup.flags, *(setups[number].flags if setups[number:] else ())}
+        if not setups[number:] or flags != set(setups[number].flags):
+            known = [*setups[:number], replace(setup, flags=sorted(flags)), *setups[number + 1 :]]
+            replace(self._watch, setups=known).save(self.folder)
+            self._watch.setups = known
+        return number
+
+    def _append(self, name: str, fields: list[str], rows: list[Row]) -> None:
+        with writing(self.folder / name):
+            try:
+                if name not in self._logs:
+                    self._logs[name] = Log(self.folder / name, fields)
+                self._logs[name].append([_cell(row.get(one)) for one in fields] for row in rows)
+            except OSError:
+                self.close()  # opening it again removes what was written of a line
+                raise
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, float):
+        return value
+    return None if math.isnan(value) else f"{value:.4f}".rstrip("0").removesuffix(".")
+
+
+def holds_watch(folder: Path) -> bool:
+    return (folder / WATCH).is_file()
+
+
+def check_out(out: Path | None, live: bool) -> None:
+    """Refuse, before any work is done, a folder that a watch can neither begin nor continue."""
+    with writing(out or place.DEFAULT_PARENT):
+        begun = out and holds_watch(out)
+    if not (out and begun):
+        place.check_new(out)
+    elif not (live and read_watch(out).live):
+        raise EnergyError(
+            f"{out} already holds a watch, and only one of a live server can be continued.",
+            "Choose another --out. `energy report` shows this one again, also with --idle-w.",
+        )
+
+
+def new_folder(out: Path | None, model: object) -> Path:
+    today = datetime.now(UTC).date().isoformat()
+    return place.create(out, today, "watch", str(model or "").split("/")[-1])
+
+
+def store(record: Record, folder: Path, idle_w: float | None) -> None:
+    text = record.samples.to_csv(index=False, lineterminator="\n", float_format="%.15g")
+    replace_file(folder / SAMPLES, text)
+    Watch(folder.resolve().name, False, record.setups, record.notes, idle_w).save(folder)
+
+
+def read_watch(folder: Path) -> Watch:
+    with _reading(folder / WATCH):
+        document = json.loads((folder / WATCH).read_bytes())
+        if document["format_version"] > FORMAT_VERSION:
+            raise EnergyError(
+                f"{folder} is from a later release.", "Upgrade energy-per-token to open it."
+            )
+        return TypeAdapter(Watch).validate_python(document)
+
+
+def open_watch(folder: Path, idle_w: float | None = None) -> Findings:
+    """It need not have ended. Memory does not grow with its length."""
+    watch, chunks = read_watch(folder), [pd.DataFrame(columns=FIELDS).astype(_TYPES)]
+    with _reading(folder / SAMPLES):
+        stride = math.ceil((folder / SAMPLES).stat().st_size / MOST_BYTES)
+        for block in whole_lines(folder / SAMPLES):
+            chunk = pd.read_csv(io.BytesIO(block), usecols=FIELDS, dtype=_TYPES)
+            chunks.append(thinned(chunk.fillna({"gap": ""}), stride))
+        samples = pd.concat(chunks, ignore_index=True)
+        watch = read_watch(folder)  # one that still runs may have met another set-up by now
+        whole = samples[["time_s", "joules", "output_tokens"]].notna().all(axis=None)
+        if not (whole and samples["setup"].isin(range(len(watch.setups))).all()):
+            raise ValueError("a row lacks its time, energy, tokens or set-up")
+    record = Record(samples, watch.setups, watch.notes, _request_joules(folder / REQUESTS))
+    return analyse(record, watch.name, idle_w or watch.idle_w)
+
+
+def _request_joules(path: Path) -> dict[int, Floats]:
+    with _reading(path):
+        blocks = whole_lines(path) if path.exists() else iter(())
+        used = dict.fromkeys(("setup", "attributed_j"), "float32")
+        tables = [
+            pd.read_csv(io.BytesIO(block), usecols=list(used), dtype=used) for block in blocks
+        ]
+        table = pd.concat([pd.DataFrame(columns=list(used), dtype="float32"), *tables]).dropna()
+    return {
+        int(n): table.loc[table["setup"] == n, "attributed_j"].to_numpy(float)
+        for n in table["setup"].unique()
+    }
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise damaged(path, first_line(error)) from error
