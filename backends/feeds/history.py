@@ -53,6 +53,7 @@ def read_history(settings: Settings, start_s: float, end_s: float) -> Record:
         setup = _setup(server, devices, settings, query.boundary if query else None)
         if "mig_slice" in setup.flags and "mig_slice" not in asked_for(settings):
             pairing.left_out[server.model, _SLICED] += 1
+            pairing.pairs.remove((server, devices))
             continue
         samples, setup.skew_s = _samples(server, devices, stored.update_s, aligns)
         frames.append(samples.assign(setup=_number(record.setups, setup, bool(server.model))))

@@ -152,7 +152,8 @@ class Stored:
             reset = np.any([np.isfinite(values) for _, values in resets[key]], axis=0)
             table = pd.DataFrame(counters.values(found)).reindex(columns=[*COUNTERS, *GAUGES])
             labels = scrapes[0][0]
-            model = model_name(labels.get(MODEL_LABEL) or labels.get("model") or "")
+            named = labels.get(MODEL_LABEL) or labels.get("model")
+            model = model_name(named) if named else ""
             if np.isfinite(time_s).sum() > 1:
                 yield Server(labels, counters, model, table.assign(time_s=time_s, reset=reset))
 

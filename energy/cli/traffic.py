@@ -50,7 +50,7 @@ def _document(findings: Findings, tariff: Tariff) -> dict[str, Any]:
         | {
             "setups": each,
             "gaps": gaps,
-            "notes": [*findings.notes, *dict.fromkeys(n for one in each for n in one["notes"])],
+            "notes": [*findings.notes, *whole.get("notes", ())],
         }
     )
 
@@ -74,7 +74,7 @@ def _of_usage(usage: Usage, tariff: Tariff) -> dict[str, Any]:
         "constant_watts_error_pct": model.constant_watts_pct,
         "constant_j_per_token_error_pct": model.constant_j_per_token_pct,
     }
-    notes = [text for _, text in fit_lines(usage)]
+    notes = [f"{label}: {text}" for label, text in fit_lines(usage)]
     if not known(usage.idle_w.value):
         notes.append("Idle power is not known, so idle_j is 0 and its share stays in output_j.")
     if "computed_tokens" not in model.terms:

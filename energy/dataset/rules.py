@@ -15,6 +15,8 @@ from energy.results.quality import flag_rows
 from energy.results.roofs import roof_shares, roofline_of, roofs_exceeded
 from energy.results.rows import Row, first_known, flags_of, known
 from energy.results.savings import summarise_rows
+from energy.watch.curve import NEAR
+from energy.workloads import workload_of
 
 # The limits are generous: they catch a slipped unit or digit, and pass every real machine.
 MOST_W_A_DEVICE = 5000  # at the wall, with its share of the host
@@ -104,11 +106,12 @@ def _impossible(row: Row) -> Iterator[str]:
     most_w = (
         MOST_W_A_LAPTOP if laptop else MOST_W_A_DEVICE * first_known(row["n_devices"], MOST_DEVICES)
     )
+    near = NEAR + ROUNDING if workload_of(row["workload"]).watched else ROUNDING
     broken = {
         f"power_w is above {most_w} W": first_known(power, energy * speed) > most_w,
         "idle_w is more than twice power_w": row["idle_w"] > 2 * power,
         "net_j_per_token is above j_per_token": row["net_j_per_token"] > energy * (1 + ROUNDING),
-        "achieved_batch is above batch": row["achieved_batch"] > row["batch"] * (1 + ROUNDING),
+        "achieved_batch is above batch": row["achieved_batch"] > row["batch"] * (1 + near),
         "active_params_b is above params_b": row["active_params_b"] > row["params_b"],
     }
     for name in WITH_INTERVAL:

@@ -7,8 +7,8 @@ from typing import Literal
 
 from energy.errors import EnergyError
 from energy.readers.files import is_table_name
-from energy.store.folder import MANIFEST, POWER, RESULTS, WINDOWS
-from energy.watch.folder import WATCH, holds_watch
+from energy.store.folder import MANIFEST, POWER, RESULTS, WATCH, WINDOWS
+from energy.watch.folder import holds_watch
 
 DESCRIPTOR = "datapackage.json"
 

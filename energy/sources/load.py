@@ -27,9 +27,9 @@ from energy.sources.runs import (
     without_copies,
 )
 from energy.sources.shipped import shipped_ids, shipped_rows
-from energy.store.folder import MANIFEST, RESULTS
+from energy.store.folder import MANIFEST, RESULTS, WATCH
 from energy.store.place import how_to_resume
-from energy.watch.folder import WATCH, holds_watch, open_watch
+from energy.watch.folder import holds_watch, open_watch
 
 Source = pd.DataFrame | str | PathLike[str]
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from energy.errors import EnergyError
 from energy.settings.options import OPTIONS, option_name
-from energy.store.folder import MANIFEST, POWER, WINDOWS, read_manifest
+from energy.store.folder import MANIFEST, POWER, WATCH, WINDOWS, read_manifest
 from energy.store.writer import writing
 from energy.words import listed
 
@@ -35,6 +35,8 @@ def check_new(out: Path | None) -> None:
             f"Choose another --out, or continue it with: {how_to_resume(out)}",
         )
     with writing(folder):
+        if out and (out / WATCH).exists():
+            raise EnergyError(f"{out} already holds a watch.", "Choose another --out.")
         if out and out.is_dir() and not all(map(_left_by_a_crash, out.iterdir())):
             raise EnergyError(f"{out} is not empty.", "Give --out a new or empty folder.")
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -104,4 +106,4 @@ def _left_by_a_crash(path: Path) -> bool:
     if path.name in (POWER, WINDOWS):
         with path.open("rb") as file:
             return file.readline()[:5] in (b"", b"part,") and not file.read(1)
-    return path.name in (LOCK, f".{MANIFEST}.new")
+    return path.name in (LOCK, f".{MANIFEST}.new", f".{WATCH}.new")

@@ -5,7 +5,7 @@ energy = idle W × seconds + a × steps + b × output tokens + c × computed pro
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,12 @@ TERMS = {
     "kv_steps": "j_per_step_at_full_kv",
 }
 BIN_S = (2.0, 60.0)  # the least, and the most that a long record is given for its length alone
-ENOUGH_BINS = 500
-SKEWS_PER_BIN = 6
+ENOUGH_BINS = 100
+SKEWS_PER_BIN, LEAST_SKEW_S = 6, 0.15
 LEAST_BINS = 12  # with work
 BLOCKS, LEAST_BLOCK = 20, 3
 WIDEST = 0.5  # half a resolved term's interval, as a share of it
+STEADY = 0.1  # the relative spread of a batch that counts as steady
 MOST_NEGATIVE = 0.1  # of the energy
 LEAST_SPREAD = 0.03  # of a counter that the others do not explain; less may be a matter of timing
 
@@ -60,34 +61,36 @@ class CostModel:
     constant_j_per_token_pct: float = math.nan
     bin_s: float = math.nan
     fit: Fit | None = None
-
-    @property
-    def is_steady(self) -> bool:
-        """Did steps and output tokens move together too closely to be told apart?"""
-        return self.unresolved[:2] == ("steps", "output_tokens")
+    is_steady: bool = False  # the batch hardly varied, so steps and output tokens are one counter
 
 
 def cost_model(intervals: pd.DataFrame, idle_w: Estimate, setup: Setup) -> CostModel:
     if not intervals["steps"].sum() > 0:
         return CostModel(why_none="there is no count of steps")
-    if math.isnan(idle_w.value):
-        return CostModel(why_none="idle power is not known")
+    steps, tokens = intervals[["steps", "output_tokens"]].dropna().to_numpy(float).T
+    alike = steps @ tokens / (np.linalg.norm(steps) * np.linalg.norm(tokens) or math.nan)
+    model = CostModel(why_none="idle power is not known")
+    if not math.isnan(idle_w.value):
+        model = _fitted(intervals, idle_w, setup)
+    return replace(model, is_steady="steps" not in model.terms and alike**2 > 1 - STEADY**2)
+
+
+def _fitted(intervals: pd.DataFrame, idle_w: Estimate, setup: Setup) -> CostModel:
     intervals = intervals[intervals["steps"].notna() & ~(intervals["untimed_tokens"] > 0)]
     unprompted = intervals["computed_tokens"].isna() | (intervals["chunk_tokens"] > 0)
     if unprompted.sum() > intervals["works"].sum() / 2:
-        intervals = intervals.assign(computed_tokens=0.0)
-    else:
-        intervals = intervals[~unprompted]
+        return CostModel(why_none="the prompts were not counted, and would hide in the other terms")
+    intervals = intervals[~unprompted]
     bin_s = bin_seconds(intervals, setup)
     plain = _binned(intervals, bin_s, tapered=False)
     if len(plain) < LEAST_BINS:
         return CostModel(why_none=f"it takes {LEAST_BINS * bin_s:,.0f} s of work or more")
-    bins = _binned(intervals, bin_s, tapered=True)
+    bins, finer = (_binned(intervals, seconds, tapered=True) for seconds in (bin_s, bin_s / 2))
     names = [name for name in TERMS if bins[name].sum() > 0]
-    fit, terms = _resolved(bins, names, idle_w)
+    fit, terms = _resolved(bins, finer, names, idle_w, setup.skew_s)
     if "kv_steps" in names and "kv_steps" not in terms:  # it then only blurs the other terms
         names.remove("kv_steps")
-        fit, terms = _resolved(bins, names, idle_w)
+        fit, terms = _resolved(bins, finer, names, idle_w, setup.skew_s)
     errors = _held_out_pct(plain, names, idle_w.value)
     why_none = "" if terms else "the traffic does not resolve any"
     if terms and not errors[0] < errors[1]:
@@ -118,17 +121,22 @@ def least_squares(bins: pd.DataFrame, names: list[str], outcome: Floats) -> Fit:
 
 
 def _resolved(
-    bins: pd.DataFrame, names: list[str], idle_w: Estimate
+    bins: pd.DataFrame, finer: pd.DataFrame, names: list[str], idle_w: Estimate, skew_s: float
 ) -> tuple[Fit, dict[str, Estimate]]:
+    """An interval also allows for what no length of record averages out."""
     fit = least_squares(bins, names, _above_idle(bins, idle_w.value))
-    per_watt = least_squares(bins, names, bins["seconds"].to_numpy(float)).values
-    idle_half = np.nan_to_num((idle_w.high - idle_w.low) / 2)
+    idle_half_w = np.nan_to_num((idle_w.high - idle_w.low) / 2)
+    errors_j = bins["seconds"] * idle_half_w, bins["rise_w"] * max(skew_s, LEAST_SKEW_S)
+    errors = [least_squares(bins, names, joules.to_numpy(float)).values for joules in errors_j]
+    # What a sensor's averaging does to a term at least triples in bins half as long.
+    blurred = least_squares(finer, names, _above_idle(finer, idle_w.value))
+    more = np.linalg.norm([*errors, (blurred.values - fit.values) / 2], axis=0)
     terms = {
-        name: fit.estimate(fit.values[i], fit.again[:, i], idle_half * per_watt[i])
+        name: fit.estimate(fit.values[i], fit.again[:, i], more[i])
         for i, name in enumerate(names)
         if fit.spreads[i] >= LEAST_SPREAD
     }
-    # A term far below zero shows that the form does not hold, and the others make up for it.
+    # A term far below zero shows that the form does not hold.
     negative_j = (-term.value * bins[name].sum() for name, term in terms.items() if term.high < 0)
     if sum(negative_j) > MOST_NEGATIVE * bins["joules"].sum():
         return fit, {}
@@ -156,10 +164,11 @@ def _held_out_pct(
 def _binned(intervals: pd.DataFrame, bin_s: float, tapered: bool) -> pd.DataFrame:
     """The sums of the bins that hold work, in order of time. The form holds for any such sum.
 
-    Tapered bins overlap and fade at their edges, so that a sensor's lag moves little across them.
+    Tapered bins overlap and fade at their edges, so a sensor's lag moves little across them.
     """
     table = intervals[["seconds", "joules", "end_s", "works", *TERMS]].astype(float).fillna(0)
-    table["count"] = 1.0
+    watts = table["joules"] / table["seconds"]
+    table = table.assign(count=1.0, rise_w=(watts.shift(-1) - watts.shift()).fillna(0) / 2)
     place = np.arange(len(table)) / np.fmax(np.round(bin_s / table["seconds"].median()), 1)
     index, share = place.astype(int), place % 1 * tapered
     sums = table.mul(1 - share, axis=0).groupby(index).sum()

@@ -1,6 +1,6 @@
 """A watch's totals, served for Prometheus. All are counters, so any range can be asked for."""
 
-from prometheus_client import CollectorRegistry, Counter, start_http_server
+from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, start_http_server
 
 from energy.errors import EnergyError
 from energy.flags import flag_named, join_flags
@@ -24,6 +24,7 @@ _MEANINGS = {
 class Exporter:
     def __init__(self, listen: Listen) -> None:
         registry = CollectorRegistry()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._counters = {
             name: Counter(name, meaning, LABELS, "energy", "watch", registry=registry)
             for name, meaning in _MEANINGS.items()

@@ -18,14 +18,14 @@ from energy.power.trace import Floats
 from energy.results.formats import to_json
 from energy.results.rows import Row
 from energy.store import place
-from energy.store.folder import damaged, whole_lines
+from energy.store.folder import WATCH, damaged, whole_lines
 from energy.store.writer import Log, replace_file, writing
 from energy.version import VERSION
 from energy.watch.attribution import REQUEST_FIELDS
 from energy.watch.samples import FIELDS, Record, Setup, thinned
 from energy.watch.usage import Findings, analyse
 
-WATCH, SAMPLES, REQUESTS = "watch.json", "samples.csv", "requests.csv"
+SAMPLES, REQUESTS = "samples.csv", "requests.csv"
 FORMAT_VERSION = 1
 SYNC_S = 60.0  # a kill loses nothing that is written, but a power cut may lose this much
 MOST_BYTES = 40 << 20  # of samples that are read whole; of more, every second row, and so on
@@ -82,14 +82,17 @@ class WatchWriter:
             self._logs.popitem()[1].close()
 
     def _number(self, setup: Setup) -> int:
-        """A flag that only notes something joins the set-up, and does not part it."""
+        """The time before a pass-through learns its model goes to that model."""
         setups = self._watch.setups
-        number = next((i for i, known in enumerate(setups) if known.is_like(setup)), len(setups))
-        flags = {*setup.flags, *(setups[number].flags if setups[number:] else ())}
-        if not setups[number:] or flags != set(setups[number].flags):
-            known = [*setups[:number], replace(setup, flags=sorted(flags)), *setups[number + 1 :]]
-            replace(self._watch, setups=known).save(self.folder)
-            self._watch.setups = known
+        alike = [i for i, known in enumerate(setups) if known.may_be(setup)]
+        number = alike[-1] if alike else len(setups)
+        known = setups[number] if alike else setup
+        whole = known if known.columns.get("model") else setup
+        joined = replace(known, columns=whole.columns, flags=sorted({*setup.flags, *known.flags}))
+        if not alike or joined != known:
+            setups = [*setups[:number], joined, *setups[number + 1 :]]
+            replace(self._watch, setups=setups).save(self.folder)
+            self._watch.setups = setups
         return number
 
     def _append(self, name: str, fields: list[str], rows: list[Row]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from energy.power.trace import Floats, Trace
-from energy.watch.samples import EXACT_COUNTERS, joules_at
+from energy.watch.samples import EXACT_COUNTERS, gaps_in, joules_at
 
 LAGS = np.arange(-1, 3.01, 0.125)  # in periods of the sensor
 MOST_ROWS = 5000
@@ -35,7 +35,7 @@ def find_lag(powers: Sequence[Trace], counters: pd.DataFrame, update_s: float) -
     halfway_s = np.median(work[:, 0]) / 2  # of a reading that is the mean since the row before
     lags_s = np.r_[0, halfway_s, LAGS * max(update_s, 1)]
     joules = np.column_stack([joules_of(powers, time_s, lag_s) for lag_s in lags_s])
-    sound = np.isfinite(joules).all(axis=1) & (work >= 0).all(axis=1)
+    sound = np.isfinite(joules).all(axis=1) & (gaps_in(counters) == "")
     if sound.sum() < 4 * len(names):
         return unknown
     misfits, constant = (_misfits(work[sound, :width], joules[sound]) for width in (None, 1))

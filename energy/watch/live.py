@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
 
 from energy import machine
 from energy.errors import EnergyError, first_line
@@ -94,12 +94,12 @@ class Watcher:
         while perf_counter() < end_s and not stop.is_set():
             due_s = perf_counter() + PERIOD_S
             self.tick()
-            stop.wait(min(due_s, end_s) - perf_counter())
-        end_s, paused = perf_counter() + DRAIN_S, threading.Event()
+            sleep(max(min(due_s, end_s) - perf_counter(), 0))
+        end_s = perf_counter() + DRAIN_S
         while not self._feed.stop() and perf_counter() < end_s:
             self._say_once("Waiting for the requests in flight. Ctrl-C breaks them off.")
             self.tick()
-            paused.wait(PERIOD_S)
+            sleep(PERIOD_S)
         self.tick(last=True)
 
     def tick(self, last: bool = False) -> None:
@@ -184,5 +184,7 @@ def _setup(settings: Settings, served: Served, metering: Metering) -> Setup:
     flags = described.flags | sensor.flags | conditions.flags
     if metering.boundary != "gpu":
         flags -= {"partial_offload"}  # the meter sees the CPU's part too
+    if "estimated" in flags:
+        flags -= {"shared_device"}  # it is of the server's own CPU time
     skew_s = sensor.average_s / 8 + sensor.update_s / 2
     return Setup(columns, sorted(flags), sensor.note, skew_s, served.books_late, served.rounding)

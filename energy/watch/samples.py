@@ -52,9 +52,12 @@ class Setup:
     books_late: bool = False  # `output_tokens` counts an answer only at its end
     rounding: float = 0.0  # the relative error of its counters
 
-    def is_like(self, other: "Setup") -> bool:
-        differing = {*self.flags} ^ {*other.flags}
-        return self.columns == other.columns and not any(flag_named(n).in_setup for n in differing)
+    def may_be(self, other: "Setup") -> bool:
+        """They may differ in flags that only note something, and one may lack its model."""
+        models = {one.columns.get("model") for one in (self, other)} - {None}
+        mine, theirs = (one.columns | {"model": None} for one in (self, other))
+        parting = (name for name in {*self.flags} ^ {*other.flags} if flag_named(name).in_setup)
+        return len(models) < 2 and mine == theirs and not any(parting)
 
 
 @dataclass
@@ -99,26 +102,33 @@ def joules_at(power: Trace, time_s: Floats, lag_s: float = 0.0) -> Floats:
     lengths_s = edges_s[1::2] - edges_s[::2]
 
     def between(amounts: Floats) -> Floats:
-        return np.diff(np.interp(time_s, edges_s, np.r_[0, amounts.cumsum()].repeat(2)[1:-1]))
+        totals: Floats = np.interp(time_s, edges_s, np.r_[0, amounts.cumsum()].repeat(2)[1:-1])
+        return np.diff(totals)
 
     covered = between(lengths_s) >= np.diff(time_s) * (1 - 1e-3) - 1e-5
     joules: Floats = np.where(covered, between(lengths_s * power.watts), np.nan)
     return joules
 
 
-def samples_of(counters: pd.DataFrame, joules: Floats) -> pd.DataFrame:
-    """One server's samples, from its counters over `time_s` and the energy between them.
+def gaps_in(counters: pd.DataFrame) -> NDArray[np.str_]:
+    """For each step from row to row of one server's counters, why it does not count; or else "".
 
     A column `reset` marks restarts that the counters themselves may not show.
     """
-    table = counters.reindex(columns=FIELDS).reset_index(drop=True)
-    exact = table[list(EXACT_COUNTERS)].to_numpy(float)
+    exact = counters.reindex(columns=EXACT_COUNTERS).to_numpy(float)
     reset = is_reset(exact[:-1], exact[1:], np.fmax.accumulate(exact)[:-1]).any(axis=1)
     if "reset" in counters:
         reset |= counters["reset"].to_numpy(bool)[1:]
-    seconds = np.diff(table["time_s"])
+    seconds = np.diff(counters["time_s"])
     silent = seconds > max(LONGEST_BRIDGE_S, 3 * np.median(seconds))
-    gaps = np.select([reset, silent, np.isnan(joules)], [RESET, NO_COUNTERS, NO_POWER], "")
+    return np.select([reset, silent], [RESET, NO_COUNTERS], "")
+
+
+def samples_of(counters: pd.DataFrame, joules: Floats) -> pd.DataFrame:
+    """One server's samples, from its counters over `time_s` and the energy between them."""
+    gaps = gaps_in(counters)
+    gaps = np.where((gaps == "") & np.isnan(joules), NO_POWER, gaps)
+    table = counters.reindex(columns=FIELDS).reset_index(drop=True)
     return table.assign(setup=0, gap=[START, *gaps], joules=np.r_[0, np.nancumsum(joules)])
 
 

@@ -83,6 +83,8 @@ class MockServer:
             lines = [f"{kind}:prompt_tokens_total {self.prompted}"]
             if kind == "vllm":
                 lines.append(f"vllm:generation_tokens_total {self.made + self.strangers_tokens}")
+                lines.append(f"vllm:iteration_tokens_total_count {len(self.steps)}")
+                lines.append(f"vllm:num_requests_running {len(self.running) + self.strangers}")
             else:
                 booked = self.booked + (0 if self.strangers else self.strangers_tokens)
                 running = sum(not link.transport.is_closing() for link in self.running)

@@ -54,7 +54,7 @@ EVENTS = {
 }
 _TIMED = (
     "energy.api energy.metering.measure energy_backends.engines.server.engine "
-    "energy_backends.meters.linux.hwmon"
+    "energy_backends.meters.linux.hwmon energy.cli.watch energy_backends.feeds.scrape"
 )
 
 

@@ -20,6 +20,7 @@ Lines = list[tuple[str, str]]  # each a label and its text
 
 NOTES = "Notes"
 NO_COST = "An estimate gets no cost or carbon: they need measured energy."
+PREDICTED = "A prediction has its range in brackets."
 LOWER_BOUND = "≥ marks a lower bound: the meter is not known to see the whole machine."
 IN_EVERY_ROW = {name for name, flag in FLAGS.items() if flag.noted_in == "tables"}
 _SERVER_COLUMNS = ("peak_batch", "ttft_ms", "latency_s", "latency_p99_s", "errors")
@@ -99,7 +100,7 @@ def main_grid(rows: list[Row]) -> Grid:
     if any(known(row["j_per_token_hi"]) for row in priced):
         notes.append(rounds_note(priced))
     if "predicted" in flags_of(*rows):
-        notes.append("A prediction has its range in brackets.")
+        notes.append(PREDICTED)
     if any(unresolved(row, name) for row in sized for name in ("saving_pct", "total_saving_pct")):
         notes.append("? is not resolved: its interval spans zero.")
     return by_load(rows, columns, note=" ".join(notes))

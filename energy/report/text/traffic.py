@@ -51,10 +51,7 @@ def summarise_watch(findings: Findings, tariff: Tariff | None = None) -> Summary
 
 
 def _name(usage: Usage) -> str:
-    row = usage.constant
-    return subject.noted(
-        subject.title_of(row), row["run_id"] if row["model"] or row["device"] else ""
-    )
+    return subject.title_of(usage.constant)
 
 
 def _shared(rows: list[Row]) -> Lines:
@@ -113,9 +110,10 @@ def _advice(usage: Usage | None, totals: Totals) -> str:
 
 def _setups_grid(usages: Sequence[Usage]) -> Grid:
     scale, unit = energy_unit(usage.totals.j_per_token for usage in usages)
+    of_all = set.intersection(*({*subject.marks([usage.constant])} for usage in usages))
     cells = [
         [
-            subject.noted(_name(usage), "; ".join(subject.marks([usage.constant]))),
+            subject.noted(_name(usage), "; ".join(m for m in own if m not in of_all)),
             duration(totals.seconds),
             _amount(totals.joules),
             f"{totals.output_tokens:,.0f}",
@@ -123,14 +121,20 @@ def _setups_grid(usages: Sequence[Usage]) -> Grid:
             percent(100 * totals.waiting_j / (totals.joules or 1))
             if known(usage.idle_w.value)
             else "-",
+            usage.constant["run_id"],
         ]
         for usage in usages
-        for totals in [usage.totals]
+        for totals, own in [(usage.totals, subject.marks([usage.constant]))]
     ]
     more = usages[MOST_IN_FULL:]
     note = f"The first {MOST_IN_FULL} follow. `energy report --run` shows any." if more else ""
-    headers = ["Set-up", "Time", "Energy", "Tokens", f"{unit}/token", "Waiting"]
+    headers = ["Set-up", "Time", "Energy", "Tokens", f"{unit}/token", "Waiting", "Run"]
     return Grid(headers, cells, note=note, labelled=True)
+
+
+def _marked(usages: Sequence[Usage]) -> str:
+    marks = "; ".join(subject.marks([usage.constant for usage in usages]))
+    return marks and f"{capital(marks)}."
 
 
 def _amount(joules: float) -> str:
@@ -165,7 +169,13 @@ def _split_grid(totals: Totals, usages: Sequence[Usage]) -> Grid:
     note = "Prompts are by the fitted term, and output is the rest." if any(prompts) else ""
     if any(idle) and not all(prompts) and usages[1:]:
         note += " A set-up's idle power or prompts stay in the rest where they are not resolved."
-    return Grid(["", "Energy", "Share", f"{unit}/token"], cells, "", note.strip(), labelled=True)
+    return Grid(
+        ["", "Energy", "Share", f"{unit}/token"],
+        cells,
+        "",
+        f"{note} {_marked(usages)}".strip(),
+        labelled=True,
+    )
 
 
 def _batch_grid(usage: Usage, name: str) -> Grid:
@@ -191,14 +201,9 @@ def _batch_grid(usage: Usage, name: str) -> Grid:
             else ""
         ),
     }
-    notes = (
-        [
-            "Figures are of time without a pause, and include idle power and prompts. "
-            "Intervals are 95%, and a prediction has its range in brackets."
-        ]
-        if rows
-        else []
-    )
+    notes = ["Figures are of time without a pause, with idle power and prompts."] if rows else []
+    notes += ["Intervals are 95%."] if rows else []
+    notes += [grids.PREDICTED] if "predicted" in flags_of(*usage.rows) else []
     if (untold_s := whole_s - sum(spent.values())) > 0.02 * whole_s:
         notes.append(f"For {percent(100 * untold_s / whole_s)} of the time the batch is not known.")
     title = subject.joined("By the batch achieved", name, by=": ")
@@ -210,7 +215,7 @@ def _terms_grid(usage: Usage, name: str) -> Grid:
         return Grid([], [])
     cells = [[capital(_EACH[n]), _with_interval(term)] for n, term in usage.model.terms.items()]
     title = subject.joined("Fitted energy above idle power, with 95% intervals", name, by=": ")
-    return Grid(["Each", "Energy"], cells, title, labelled=True)
+    return Grid(["Each", "Energy"], cells, title, _marked([usage]), labelled=True)
 
 
 def _with_interval(term: Estimate) -> str:
@@ -248,7 +253,7 @@ def _model(model: CostModel) -> Lines:
             "This traffic cannot separate steps from output tokens: "
             "that takes a batch that varies more."
         )
-        unresolved = unresolved[2:]
+        unresolved = [name for name in unresolved if name not in ("steps", "output_tokens")]
     if unresolved and model.terms:
         sentences.append(
             f"Not resolved: the energy of each {listed([_EACH[n] for n in unresolved])}."
