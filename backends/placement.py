@@ -89,10 +89,11 @@ def locate(
 
 def first_gpu(pids: tuple[int, ...]) -> Target | None:
     """Where a server will most likely put a model that it has yet to load."""
-    targets = [Target(c.backend, pids=pids, pci_addresses=c.slots) for c in _discrete_cards()]
+    work = Target("cuda", pids=pids, presumed=not pids)
+    targets = [replace(work, kind=c.backend, pci_addresses=c.slots) for c in _discrete_cards()]
     with suppress(EnergyError), nvidia.nvml():
         boards = nvidia.by_uuid(nvidia.choose_boards((), ()))
-        targets += [Target("cuda", (uuid,), pids=pids) for uuid in boards]
+        targets += [replace(work, gpu_uuids=(uuid,)) for uuid in boards]
     return targets[0] if targets else None
 
 

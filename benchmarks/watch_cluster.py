@@ -1,7 +1,6 @@
 """A day of 1,000 SIMULATED GPUs, each with a server of its own, read from a real Prometheus."""
 
 import json
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from time import perf_counter, sleep, time
 import numpy as np
 import simulated  # noqa: F401 (finds the fakes)
 
+from fakes.openai_server import free_port
 from fakes.traffic import TRUE, backfill, gpu_series, server_series, traffic
 
 GPUS, MODELS, DAY_S, SCRAPE_S, UPDATE_S = 1000, 4, 86400, 15, 30
@@ -41,8 +41,7 @@ def main(folder: Path) -> None:
     series, true_j = cluster()
     command = backfill(series, folder, start_s := round(time()) - DAY_S - 600)
     del series
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        url = f"http://127.0.0.1:{free.getsockname()[1]}"
+    url = f"http://127.0.0.1:{free_port()}"
     words = [word.replace("{port}", url.rpartition(":")[2]) for word in command]
     with subprocess.Popen(words, stderr=subprocess.DEVNULL) as prometheus:
         try:

@@ -20,7 +20,7 @@ from energy.results.savings import half_width
 from energy_backends.address import Address
 from fakes import nvml
 
-SECONDS, PAIRS, STREAMS, TOKENS = 60, 60, 4, 32
+SECONDS, PAIRS, STREAMS, TOKENS = 60, 60, 4, 16
 
 
 def speed(url: str, model: str) -> float:

@@ -79,16 +79,14 @@ def main(folder: Path) -> None:
             patch.multiple("energy.watch.live", **clock),
         ):
             stack.enter_context(patched)
-        watch = LiveWatch(Settings(meter=("simulated",)), None, None, folder, None)
-        watcher = watch.start(stack, print, [])
+        watch = LiveWatch(Settings(meter=("simulated",)), None, None, None, folder, None)
+        watcher = watch.start(stack, print, lambda _: None)
         for second in range(1, DAYS * 86400 + 1):
             month.now_s = float(second)
             watcher.tick()
             if second % (3 * 86400) == 0:
                 memory_mb.append(psutil.Process().memory_info().rss / 1e6)
-    print(
-        f"MB of memory every third day: {' '.join(f'{mb:.0f}' for mb in memory_mb)} (target: flat)"
-    )
+    print("MB of memory every third day:", *map(round, memory_mb), "(target: flat)")
     size_mb = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
     print(f"{size_mb / DAYS:.1f} MB of disk a day (target: under 20)")
     for options in ([], ["--html", folder / "month.html"]):

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,8 @@ from time import perf_counter
 import aiohttp
 import numpy as np
 from simulated import TESTS
+
+from fakes.openai_server import free_port
 
 STREAMS, SECONDS, ROUNDS, STEP_S = 64, 5, 6, 0.02
 
@@ -41,8 +42,7 @@ async def first_tokens_ms(port: int) -> list[float]:
 
 def main(folder: str) -> None:
     pipe, mock = subprocess.PIPE, [sys.executable, TESTS / "fakes/openai_server.py"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        through = free.getsockname()[1]
+    through = free_port()
     with subprocess.Popen(
         [*mock, json.dumps({"step_s": STEP_S})], stdin=pipe, stdout=pipe
     ) as server:

@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -32,6 +33,7 @@ class Exchange:
     output_tokens: int | None = None
     prefill_s: float | None = None
     decode_s: float | None = None
+    unread: bool = False  # it was answered, in a form that shows no tokens
 
     @property
     def tokens(self) -> int:
@@ -42,7 +44,7 @@ class Answer:
     """Its `on_` methods are the HTTP parser's."""
 
     def __init__(self, exchange: Exchange) -> None:
-        self.exchange, self.begun, self.complete = exchange, False, False
+        self.exchange, self.complete, self._status = exchange, False, 0
         self._parser = httptools.HttpResponseParser(self)
         self._streams, self._rest, self._unread, self._now_s = False, bytearray(), b"", 0.0
         self._unpacker: Any = None
@@ -56,6 +58,8 @@ class Answer:
         for line in (self._unread, bytes(self._rest)):
             if line.strip():
                 self._take(line, counts_chunk=False)
+        counted = self.exchange.tokens or self.exchange.prompt_tokens
+        self.exchange.unread = self._status == 200 and self.complete and not counted
 
     def on_header(self, name: bytes, value: bytes) -> None:
         name, value = name.lower(), value.lower()
@@ -65,7 +69,7 @@ class Answer:
             self._unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
     def on_headers_complete(self) -> None:
-        self.begun = self._parser.get_status_code() >= 200  # as against "100 Continue"
+        self._status = self._parser.get_status_code()
 
     def on_body(self, data: bytes) -> None:
         self._rest += self._unpacker.decompress(data, MOST_BYTES) if self._unpacker else data
@@ -85,7 +89,7 @@ class Answer:
                     self._take(line)
 
     def on_message_complete(self) -> None:
-        self.complete = self.begun
+        self.complete = self._status >= 200  # as against "100 Continue"
 
     def _count_chunk(self) -> None:
         exchange = self.exchange
@@ -94,9 +98,12 @@ class Answer:
 
     def _take(self, line: bytes, counts_chunk: bool = True) -> None:
         payload = line.removeprefix(b"data:").strip()
-        if not payload.startswith(b"{"):
-            return
-        event, exchange = json.loads(payload.decode(errors="replace")), self.exchange
+        if payload.startswith(b"{"):
+            with suppress(Exception):  # the next event may be in order
+                self._read(json.loads(payload.decode(errors="replace")), counts_chunk)
+
+    def _read(self, event: dict[str, Any], counts_chunk: bool) -> None:
+        exchange = self.exchange
         if counts_chunk and _has_token(event):
             self._count_chunk()
         # The Responses and Messages APIs wrap what the others have at the top.

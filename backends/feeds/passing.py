@@ -7,15 +7,16 @@ in it has ended, and their tokens are then spread over the times of their chunks
 import math
 import re
 from collections import defaultdict, deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 
 import numpy as np
 
-from energy.errors import UsageError
+from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.watch.feed import Counts, EndedRequest, Listen, Say, Served
-from energy.watch.samples import COUNTERS
+from energy.watch.samples import COUNTERS, NO_COUNTERS, RESET
 
 from ..engines.server.serving import allow_connections
 from .answer import Exchange
@@ -31,9 +32,10 @@ class _Request:
     exchange: Exchange
     progress: list[tuple[float, int]] = field(default_factory=list)  # its chunks, at each reading
     ended_s: float = math.inf
+    booked: dict[str, float] = field(default_factory=dict)
 
     def end(self, now_s: float) -> None:
-        """Place its work in time: `points` has the tokens that it had made by each moment."""
+        """Place its work in time: by each of `times_s`, it had `made` so many tokens."""
         x = self.exchange
         self.ended_s, self.tokens = min(x.ended_s, now_s), x.tokens
         # Chunks that come in a rush were held back, as a call of a tool is.
@@ -52,28 +54,42 @@ class _Request:
         self.made = made * self.tokens / made[-1]
         self.prefill_s = max(self.times_s[0] - (x.prefill_s or 0), x.sent_s)
 
-    def made_by(self, time_s: float) -> float:
-        return float(np.interp(time_s, self.times_s, self.made))
+    def book(self, time_s: float) -> dict[str, float]:
+        """What it has added to the counters since the last call."""
+        x, made = self.exchange, float(np.interp(time_s, self.times_s, self.made))
+        by_now: dict[str, float] = {"output_tokens": made}
+        if x.prompt_tokens is None:
+            by_now["chunk_tokens"] = made
+        elif time_s >= self.times_s[0]:
+            by_now |= {"prompt_tokens": x.prompt_tokens, "cached_tokens": x.cached_tokens}
+        before, self.booked = self.booked, by_now
+        return {name: value - before.get(name, 0) for name, value in by_now.items()}
 
 
 class PassThroughFeed:
     def __init__(self, settings: Settings, listen: Listen, say: Say) -> None:
-        self._server = server = WatchedServer(settings)
+        self._server = server = WatchedServer(settings, on_demand=True)
         if server.address.url.query or not re.fullmatch(r"(/v1|/api)?", server.address.path):
             raise UsageError(
                 "--listen passes requests on unchanged, so --url cannot add a path to them.",
                 "Give only its host and port, and keep the path in the clients' address.",
             )
-        server.place(loaded=False)
+        server.place()
         self._describe(set())
         self._requests, self._readings_s = list[_Request](), deque[float]()
         self._settled_s, self._totals = perf_counter(), dict.fromkeys(COUNTERS, 0.0)
+        self._gone_s: set[float] = set()  # the readings at which the server had ended
         allow_connections()
         self._relay = Relay(server.address, listen)
 
     def read(self) -> float:
         now_s, begun = perf_counter(), self._relay.exchanges
         self._requests += [_Request(begun.popleft()) for _ in range(len(begun))]
+        if self._server.is_gone():
+            self._gone_s.add(now_s)
+            with suppress(EnergyError):
+                self._server.identify()
+                self._server.place()
         for request in self._open():
             exchange = request.exchange
             request.progress.append((now_s, exchange.chunks))
@@ -83,6 +99,7 @@ class PassThroughFeed:
                 self._server.worked(exchange.model)
         self.target = self._server.target
         self._readings_s.append(now_s)
+        self._relay.start()  # now that no request can come before the first reading
         return now_s
 
     def settled(self, last: bool) -> list[Counts]:
@@ -109,20 +126,15 @@ class PassThroughFeed:
         self.served, self.target = Served(self._server.described(models)), self._server.target
 
     def _counts(self, start_s: float, end_s: float) -> Counts:
-        """A request that came to nothing, such as one that was refused, is no work."""
+        """A request that came to nothing is in no batch, but the server is not at rest in it."""
         present = [r for r in self._requests if r.exchange.sent_s < end_s]
         requests = [r for r in present if r.tokens or r.exchange.prompt_tokens]
         totals, shares, batch = self._totals, *_sharing(requests, start_s, end_s)
-        made = {r.exchange.key: r.made_by(end_s) - r.made_by(start_s) for r in requests}
+        before = totals["output_tokens"]
         for request in requests:
-            exchange = request.exchange
-            if exchange.prompt_tokens is None:
-                totals["chunk_tokens"] += made[exchange.key]
-            elif start_s < request.times_s[0] <= end_s:
-                totals["prompt_tokens"] += exchange.prompt_tokens
-                totals["cached_tokens"] += exchange.cached_tokens
-        tokens = sum(made.values())
-        totals["output_tokens"] += tokens
+            for name, more in request.book(end_s).items():
+                totals[name] += more
+        tokens = totals["output_tokens"] - before
         totals["sequence_steps"] += tokens
         totals["steps"] += tokens / batch
         if batch > 1 and not all(request.timed for request in requests):  # some may have queued
@@ -136,8 +148,11 @@ class PassThroughFeed:
             if r.ended_s <= end_s
             for x in [r.exchange]
         ]
-        running = sum(request.ended_s > end_s for request in requests)
-        return Counts(end_s, self.served, totals | {"running": running}, "", shares, ended)
+        running = sum(request.ended_s > end_s for request in present)
+        gap = NO_COUNTERS if any(request.exchange.unread for request in present) else ""
+        gap = RESET if end_s in self._gone_s else gap
+        self._gone_s.discard(end_s)
+        return Counts(end_s, self.served, totals | {"running": running}, gap, shares, ended)
 
 
 def _sharing(

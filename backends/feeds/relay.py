@@ -30,7 +30,6 @@ class Relay:
 
     def __init__(self, server: Address, listen: Listen) -> None:
         self.server, self.exchanges, self.links = server, deque[Exchange](), set["_Client"]()
-        self.stopping = False
         family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
         try:
             listener = socket.create_server(listen, family=family, backlog=4096)
@@ -43,15 +42,19 @@ class Relay:
         serving = loop.create_server(lambda: _Client(self), sock=listener, backlog=4096)
         self._listener = loop.run_until_complete(serving)
         self._thread = threading.Thread(target=loop.run_forever, name="energy-relay", daemon=True)
-        self._thread.start()
+
+    def start(self) -> None:
+        """Until now, connections wait."""
+        if not self._thread.ident:
+            self._thread.start()
 
     def stop(self) -> bool:
         """Take no more connections, and end those that are between requests. Are all gone?"""
-        self.stopping = True
         asyncio.run_coroutine_threadsafe(self._end(all_of_them=False), self._loop).result()
         return not self.links
 
     def close(self) -> None:
+        self.start()
         asyncio.run_coroutine_threadsafe(self._end(all_of_them=True), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -128,15 +131,14 @@ class _Client(_Side):
         if self.answer:
             try:
                 self.answer.add(data, perf_counter())
-            except Exception:  # it is then counted as far as it was understood
+            except Exception:  # it is no HTTP, or cannot be unpacked
                 self.answer.complete = True
             if self.answer.complete:
                 self._end_answer()
 
     def _end_answer(self) -> None:
         if answer := self.answer:
-            with suppress(Exception):
-                answer.finish()
+            answer.finish()
             answer.exchange.ended_s, self.answer = perf_counter(), None
 
     async def _connect(self) -> None:

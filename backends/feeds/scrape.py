@@ -33,10 +33,14 @@ class Page(NamedTuple):
     models: set[str]
     birth: object  # it changes when the server restarts
 
+    @property
+    def identity(self) -> object:
+        return self.counters, self.models, self.birth
+
 
 class ScrapeFeed:
     def __init__(self, settings: Settings, say: Say) -> None:
-        self._server, self._say, self._taken = WatchedServer(settings), say, list[Counts]()
+        self._server, self._say, self._taken = WatchedServer(settings, False), say, list[Counts]()
         self._page, self._read_s, self._lost = self._scrape(), perf_counter(), ""
         self._server.identify(self._page.counters.engine)
         self._server.place()
@@ -57,7 +61,10 @@ class ScrapeFeed:
             return None
         if self._lost:
             self._say("The server's counters are back.")
-        if page.values["prompt_tokens"] > self._page.values["prompt_tokens"]:
+        if not gap and "sequence_steps" in page.values.keys() & self._page.values:
+            steps = (one.values["sequence_steps"] for one in (page, self._page))
+            page.values["sequence_steps"] = max(steps)  # a rounded mean can make it fall
+        if gap or page.values["prompt_tokens"] > self._page.values["prompt_tokens"]:
             self._server.worked()
         self._page, self._read_s, self._lost = page, now_s, ""
         self._describe()
@@ -77,11 +84,7 @@ class ScrapeFeed:
     def _gap_before(self, page: Page, now_s: float) -> str:
         was = self._page
         fell = page.values["output_tokens"] < was.values["output_tokens"]
-        if fell or (page.counters, page.models, page.birth) != (
-            was.counters,
-            was.models,
-            was.birth,
-        ):
+        if fell or page.identity != was.identity or self._server.is_gone():
             return RESET
         unsure = self._lost == NO_COUNTERS and page.birth is None
         return NO_COUNTERS if unsure or now_s - self._read_s > LONGEST_BRIDGE_S else ""
@@ -94,8 +97,11 @@ class ScrapeFeed:
     def _scrape(self) -> Page:
         try:
             page = read_page(self._server.client.own_text("/metrics"))
-        except Failure as failure:
-            if failure.status not in (400, 404, 405, 501):
+        except EnergyError as error:
+            status = getattr(error, "status", 0)
+            if status not in (None, 401, 403):  # the others' remedies speak of a sweep's options
+                error.remedy = "See its log, and try again once it answers."
+            if status not in (400, 404, 405, 501):
                 raise
             page = None
         if not page:

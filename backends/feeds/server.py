@@ -1,9 +1,12 @@
 """A server that is watched: what it is, and where its processes are by now."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
+
+import psutil
 
 from energy.backend import Description
 from energy.errors import EnergyError
@@ -21,7 +24,9 @@ LOOK_AGAIN_S = 60.0
 class WatchedServer:
     """It is asked only for pages that cost it no work."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_demand: bool) -> None:
+        self._on_demand = on_demand
+        settings = replace(settings, url=re.sub(r"/metrics/?$", "", settings.url or ""))
         self._settings, self.address = settings, address_of(settings)
         self.client = Client(self.address, TIMEOUT_S)
         self.target, self._flags = unplaced(self.address), dict[str | None, frozenset[str]]()
@@ -40,19 +45,24 @@ class WatchedServer:
             self._description, columns=columns | {"model": name}, flags=frozenset().union(*flags)
         )
 
-    def place(self, model: str | None = None, loaded: bool = True) -> None:
-        """One that has yet to load its model is expected on the machine's first GPU."""
-        self._look_s[model] = perf_counter() + LOOK_AGAIN_S
-        ollama = str(self._description.columns["engine"]).startswith("ollama")
-        share = share_on_gpu(self.client, model) if ollama else None
-        target, self._flags[model] = placed(
-            unplaced(self.address), self._settings, share, computes=True
-        )
-        unknown = not loaded and share is None and target.kind == "cpu" and not self._settings.meter
-        self.target = (first_gpu(target.pids) if unknown else None) or target
+    def place(self, model: str | None = None) -> None:
+        """One that loads its models on demand, and has none, is expected on the first GPU."""
+        self._look_s[model], columns = perf_counter() + LOOK_AGAIN_S, self._description.columns
+        share = share_on_gpu(self.client, model) if columns["engine"] == "ollama/server" else None
+        target, self._flags[model] = placed(unplaced(self.address), self._settings, share, True)
+        unloaded = self._on_demand and not (model or columns.get("model")) and share is None
+        if unloaded and target.kind == "cpu" and not self._settings.meter:
+            target = first_gpu(target.pids) or target
+        # Its helpers come and go, and are found through it.
+        lasts = self.target.pids and not self.is_gone()
+        self.target = replace(target, pids=self.target.pids) if lasts else target
 
     def worked(self, model: str | None = None) -> None:
         """Only now is its model sure to be on its devices."""
         if perf_counter() > self._look_s.get(model, 0):
             with suppress(EnergyError):  # it then stays where it was last seen
                 self.place(model)
+
+    def is_gone(self) -> bool:
+        """Have the processes that are being followed ended?"""
+        return bool(self.target.pids) and not any(map(psutil.pid_exists, self.target.pids))

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from energy.cli.printing import err, labelled
 from energy.flags import marks_of
-from energy.watch.live import Step
+from energy.watch.samples import Step
 from energy.words import duration, energy, figure, percent
 
 RECENT = 10  # steps

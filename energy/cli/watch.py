@@ -32,7 +32,6 @@ from energy.findings.cost import tariff_of
 from energy.settings import Settings
 from energy.settings.options import parse_options
 from energy.watch import folder as folders
-from energy.watch.export import Exporter
 from energy.watch.feed import Listen, read_history
 from energy.watch.live import LiveWatch
 from energy.watch.log import read_traffic
@@ -107,10 +106,8 @@ def watch(
         record.setups[0].columns |= {"model": settings.model, "label": settings.label}
         folder = _store(record, out, idle_w)
     elif since and server.prometheus:
-        unused = asdict(live) | {
-            "boundary": boundary,
-            "meter": (server.meter != "prometheus" and server.meter) or None,
-        }
+        meter = None if server.meter == "prometheus" else server.meter
+        unused = asdict(live) | {"boundary": boundary, "meter": meter}
         refuse_given(unused, "does not go with --since.", "Leave one out.")
         now_s = time()
         start_s, end_s = (moment_s(t or "now", f"--{n}", now_s, options) for n, t in past.items())
@@ -120,9 +117,8 @@ def watch(
         folder = _store(read_history(settings, start_s, min(end_s, now_s)), out, idle_w)
     elif server.url:
         refuse_given(past, "needs --prometheus and --since.", "Give both, or leave it out.")
-        folder = _watch(
-            LiveWatch(settings, _address("--listen", live.listen), boundary, out, idle_w), live
-        )
+        ports = _address("--listen", live.listen), _address("--export", live.export)
+        folder = _watch(LiveWatch(settings, *ports, boundary, out, idle_w), live.duration)
     else:
         raise UsageError(
             "There is nothing to watch.",
@@ -141,27 +137,21 @@ def _store(record: Record, out: Path | None, idle_w: float | None) -> Path:
     return folder
 
 
-def _watch(live: LiveWatch, given: LiveGroup) -> Path:
-    export, duration_s = _address("--export", given.export), length_s(given.duration or "")
-    if given.duration is not None and not duration_s < math.inf:
-        raise UsageError(
-            f"--duration cannot be {given.duration!r}.", "Write it like 600, 30m or 8h."
-        )
+def _watch(live: LiveWatch, duration: str | None) -> Path:
+    duration_s = None if duration is None else length_s(duration)
+    if duration_s is not None and not duration_s < math.inf:
+        raise UsageError(f"--duration cannot be {duration!r}.", "Write it like 600, 30m or 8h.")
     folders.check_out(live.out, live=True)
     with ExitStack() as stack:
-        stop, view = (
-            stack.enter_context(_stop_on_signal()),
-            stack.enter_context(closing(LiveView())),
-        )
-        told = [view.add, *([stack.enter_context(closing(Exporter(export))).add] if export else [])]
-        watcher = live.start(stack, say, told)
+        watcher = live.start(stack, say, stack.enter_context(closing(LiveView())).add)
+        stop = stack.enter_context(_stop_on_signal())
         if live.listen:
             say(f"Point clients at {live.listen.url}. Only their requests are counted.")
-        if export:
-            say(f"Serving {export.url}/metrics")
+        if live.export:
+            say(f"Serving {live.export.url}/metrics")
         say(f"Watching, into {watcher.writer.folder}. Ctrl-C ends it with a report.")
         with suppress(KeyboardInterrupt):
-            watcher.run(stop, duration_s if given.duration else None)
+            watcher.run(stop, duration_s)
     return watcher.writer.folder
 
 

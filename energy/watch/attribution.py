@@ -24,7 +24,7 @@ class Attribution:
             self._idle_w.append(joules / seconds)
         waiting_j = (1 - busy) * min(joules, seconds * min(self._idle_w, default=math.inf))
         for key, share in counts.shares.items():
-            self._joules[key] += (joules - waiting_j) * share / busy
+            self._joules[key] += (joules - waiting_j) * share / (busy or 1)
         return [
             request._asdict() | {"attributed_j": self._joules.pop(request.key, math.nan)}
             for request in counts.ended

@@ -5,8 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, disable_created_metric
 from energy.errors import EnergyError
 from energy.flags import flag_named, join_flags
 from energy.watch.feed import Listen
-from energy.watch.live import Step
-from energy.watch.samples import START
+from energy.watch.samples import START, Step
 
 LABELS = ("model", "meter", "boundary", "conditions")
 _MEANINGS = {

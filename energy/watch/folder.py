@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -113,14 +114,12 @@ def _cell(value: object) -> object:
 
 
 def holds_watch(folder: Path) -> bool:
-    return (folder / WATCH).is_file()
+    return os.path.isfile(folder / WATCH)  # noqa: PTH113 (Path.is_file raises on a name too long)
 
 
 def check_out(out: Path | None, live: bool) -> None:
     """Refuse, before any work is done, a folder that a watch can neither begin nor continue."""
-    with writing(out or place.DEFAULT_PARENT):
-        begun = out and holds_watch(out)
-    if not (out and begun):
+    if not (out and holds_watch(out)):
         place.check_new(out)
     elif not (live and read_watch(out).live):
         raise EnergyError(

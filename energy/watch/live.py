@@ -21,10 +21,20 @@ from energy.store.identity import identity_columns
 from energy.store.manifest import Manifest, Part
 from energy.version import VERSION
 from energy.watch.attribution import Attribution
+from energy.watch.export import Exporter
 from energy.watch.feed import Counts, Feed, Listen, Say, Served, open_feed
 from energy.watch.folder import WatchWriter, new_folder
 from energy.watch.power import Edge, Metering, Power
-from energy.watch.samples import COUNTERS, EXACT_COUNTERS, NO_POWER, RESET, START, Setup, is_reset
+from energy.watch.samples import (
+    COUNTERS,
+    EXACT_COUNTERS,
+    NO_POWER,
+    RESET,
+    START,
+    Setup,
+    Step,
+    is_reset,
+)
 
 PERIOD_S = 1.0
 DRAIN_S = 30.0  # how long requests that are being passed through may take to end
@@ -32,41 +42,26 @@ MOST_SAID = 100
 
 
 @dataclass(frozen=True)
-class Step:
-    """What one more sample adds. With a `gap`, none of it counts."""
-
-    setup: Setup
-    seconds: float
-    joules: float
-    counts: dict[str, float]  # of the counters that the server has
-    running: float
-    gap: str
-
-    @property
-    def works(self) -> bool:
-        return self.running > 0 or any(self.counts.get(name) for name in EXACT_COUNTERS)
-
-
-@dataclass(frozen=True)
 class LiveWatch:
     settings: Settings
     listen: Listen | None
+    export: Listen | None
     boundary: str | None
     out: Path | None
     idle_w: float | None
 
-    def start(
-        self, stack: ExitStack, say: Say, told: Sequence[Callable[[Step], None]]
-    ) -> "Watcher":
+    def start(self, stack: ExitStack, say: Say, show: Callable[[Step], None]) -> "Watcher":
         """Raises whatever would make the energy wrong from the start."""
         feed = stack.enter_context(closing(open_feed(self.settings, self.listen, say)))
         check_reach(feed.target, self.settings)
         power = stack.enter_context(closing(Power(feed.target, self.settings, self.boundary, say)))
         setup = _setup(self.settings, feed.served, power.metering)
         Voids(asked_for(self.settings)).check(setup.flags)
+        exporters = [stack.enter_context(closing(Exporter(self.export)))] if self.export else []
         folder = new_folder(self.out, setup.columns.get("model"))
         stack.enter_context(place.locked(folder))
         writer = stack.enter_context(closing(WatchWriter(folder, setup, self.idle_w)))
+        told = [*(exporter.add for exporter in exporters), show]
         return Watcher(self.settings, feed, power, writer, say, told)
 
 
@@ -149,13 +144,15 @@ class Watcher:
         }
         running = max(each.get("running", 0) for each in (values, before.values))
         step = Step(setup, edge.time_s - start.time_s, edge.joules, rises, running, gap)
-        for tell in self._told:
-            tell(step)
         requests = self._attribution.add(counts, step.seconds, math.nan if gap else edge.joules)
         self._unwritten_gap = gap or self._unwritten_gap
         sample = {"gap": self._unwritten_gap, "time_s": edge.unix_s, "joules": self._joules}
-        self.writer.add(setup, sample | dict(values), requests)
-        self._unwritten_gap = ""
+        try:
+            self.writer.add(setup, sample | dict(values), requests)
+            self._unwritten_gap = ""
+        finally:
+            for tell in self._told:
+                tell(step)
 
     def _setup_of(self, served: Served, metering: Metering | None) -> Setup:
         if not self._known or self._known[:2] != (served, metering):

@@ -70,6 +70,22 @@ class Record:
     request_joules: dict[int, Floats] = field(default_factory=dict)  # attributed, by set-up
 
 
+@dataclass(frozen=True)
+class Step:
+    """What one more sample adds. With a `gap`, none of it counts."""
+
+    setup: Setup
+    seconds: float
+    joules: float
+    counts: dict[str, float]  # of the counters that the server has
+    running: float
+    gap: str
+
+    @property
+    def works(self) -> bool:
+        return self.running > 0 or any(self.counts.get(name) for name in EXACT_COUNTERS)
+
+
 def gap_reason(cause: str) -> str:
     return _GAPS.get(cause) or flag_named(cause).reason
 

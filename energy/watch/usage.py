@@ -43,7 +43,7 @@ class Totals:
     idle_j: float  # idle power over all the time; with the next two, it adds up to `joules`
     prompt_j: float
     output_j: float
-    waiting_j: float  # the part of `idle_j` that was spent without a request
+    waiting_j: float  # the part of `idle_j` that was spent without a request; NaN if unknown
 
     @property
     def j_per_token(self) -> float:
@@ -178,7 +178,7 @@ def _usage(intervals: pd.DataFrame, setup: Setup, name: str, given_w: float | No
         idle_j,
         prompt_j,
         max(joules - idle_j - prompt_j, 0.0),
-        resting_w * sums["waiting_s"],
+        np.minimum(idle_w.value, resting_w) * sums["waiting_s"],
     )
     constant = with_flags(
         _constant(intervals, setup, name, idle_w),

@@ -6,6 +6,7 @@ standard input closes.
 
 import asyncio
 import json
+import socket
 import sys
 import threading
 from collections import deque
@@ -278,6 +279,11 @@ class _Link(asyncio.Protocol):
         head = f"HTTP/1.1 {status} -\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
         self.transport.write(head.encode() + body)
         self.transport.close()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def _sse(document):

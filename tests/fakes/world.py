@@ -218,7 +218,9 @@ class World:
         patch.setattr(nvidia.pynvml, "_nvmlGetFunctionPointer_cache", {})
         patch.setattr(nvidia, "_HOST_PID_NAMESPACE", str(Path("/proc/self/ns/pid").readlink()))
         patch.setattr(nvidia.platform, "release", lambda: "6.8.0")
-        patch.setattr(nvml_meter, "_start_sampler", lambda _: self._sampler())
+        patch.setattr(
+            nvml_meter, "_start_sampler", lambda _, poll_s: self._sampler(round(20 * poll_s))
+        )
         nvml.place(os.getpid(), 0)
 
         sysfs = Sysfs(Path("sys").resolve())
@@ -232,7 +234,7 @@ class World:
         meters = {"meters": (meter,), "fallback_meters": ("hwmon",)}
         patch.setattr(backend, "FAKE", backend.replace(backend.FAKE, **meters))
 
-    def _sampler(self):
+    def _sampler(self, every):
         """The output of NVML's sampler: means over a second, which change ten times in one."""
         tick = int(self.now() * 20)
 
@@ -243,7 +245,7 @@ class World:
                 updated_s = tick // 2 / 10
                 watts = self._joules(updated_s) - self._joules(updated_s - 1) + tick // 2 % 3 / 50
                 lines.append(json.dumps([0, time_s, None, round(watts, 3)]) + "\n")
-                tick += 1
+                tick += every
             return [(0, "".join(lines).encode())]
 
         return SimpleNamespace(take=take, ended=lambda: False, close=lambda: None)

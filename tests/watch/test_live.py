@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -193,6 +194,25 @@ def test_a_changed_model_is_a_new_set_up(replay, cli):
     assert (
         json.loads(cli("report", "out", "--run", "out-2", "--format=json").stdout)["model"] == "two"
     )
+
+
+def test_the_meter_follows_a_server_that_restarts_on_another_gpu(replay, monkeypatch):
+    def move():
+        monkeypatch.setattr(Address, "_listeners", lambda _: {os.getpid(): "server"})
+        first.kill(), first.wait(), nvml.remove(first.pid), nvml.place(os.getpid(), 1)
+
+    monkeypatch.setenv("FAKE_NVML_GPUS", "2")
+    nvml.remove(os.getpid())
+    with subprocess.Popen(["sleep", "60"]) as first:
+        nvml.place(first.pid, 0)
+        monkeypatch.setattr(Address, "_listeners", lambda _: {first.pid: "server"})
+        started, start = [], NvmlMeter.__init__
+        monkeypatch.setattr(NvmlMeter, "__init__", lambda *a: started.append(a[1]) or start(*a))
+        replay.world.loop.call_at(replay.world.began_s + 30.5, move)
+        found = replay.watch(seconds=60)
+    assert [target.gpu_uuids for target in started] == [(nvml.uuid(0),), (nvml.uuid(1),)]
+    assert found["seconds"] == approx(57, abs=3)
+    assert found["joules"] == approx(counted()["joules"], abs=100)
 
 
 def test_the_same_folder_goes_on_after_a_kill(replay):

@@ -30,15 +30,11 @@ from energy_backends.feeds import answer as answers
 from energy_backends.feeds import passing
 from energy_backends.feeds.answer import Answer, Exchange
 from energy_backends.feeds.relay import Relay
+from fakes.openai_server import free_port
 
 REQUEST = b"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}"
 USAGE = {"prompt_tokens": 30, "completion_tokens": 4, "prompt_tokens_details": {"cached_tokens": 8}}
 DONE = {"model": "m", "done": True, "prompt_eval_count": 30, "eval_count": 4, "eval_duration": 5e8}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 def chunked(kind, pieces, more=b""):
@@ -128,6 +124,7 @@ def link():
         server, listen = socket.create_server(("127.0.0.1", 0)), Listen("127.0.0.1", free_port())
         address = Address.parse(f"127.0.0.1:{stack.enter_context(server).getsockname()[1]}", "", "")
         relay = stack.enter_context(closing(Relay(address, listen)))
+        relay.start()
         client = stack.enter_context(socket.create_connection(listen, timeout=10))
         served = stack.enter_context(server.accept()[0])
         served.settimeout(10)
@@ -175,6 +172,9 @@ def test_an_answer_that_cannot_be_counted_still_arrives(link, monkeypatch, piece
             carry(served, client, piece)
     carry(client, served, b"GET / HTTP/1.1\r\n\r\n")
     assert [exchange.tokens for exchange in relay.exchanges] == [0, 4]
+    assert (
+        relay.exchanges[0].unread == pieces[0].startswith(b"HTTP") and not relay.exchanges[1].unread
+    )
 
 
 def test_a_client_that_leaves_ends_the_servers_work(link):
@@ -263,6 +263,17 @@ def test_whole_answers_are_placed_by_the_servers_times_or_else_have_no_batch(cou
     assert rises(timed, "output_tokens") == approx([0, 10, 10, 10, 10]) == rises(timed, "steps")
     untimed = counts_of(5, unstreamed(1, 3), unstreamed(1, 5))
     assert rises(untimed, "untimed_tokens") == approx([0, 15, 15, 0, 0])
+
+
+def test_an_answer_that_shows_no_tokens_is_a_gap_and_an_abandoned_one_no_rest(counts_of):
+    unread = {
+        "sent_s": 0.5,
+        "at": lambda now_s: {"ended_s": 1.5, "unread": True} if now_s > 1 else {},
+    }
+    abandoned = {"sent_s": 2.5, "at": lambda now_s: {"ended_s": 4.5} if now_s > 4 else {}}
+    counts = counts_of(5, unread, abandoned)
+    assert [one.gap for one in counts] == ["", "no_counters", "no_counters", "", "", ""]
+    assert [one.values["running"] for one in counts[3:]] == [1, 1, 0]
 
 
 def test_each_model_has_the_time_from_its_first_token_on(counts_of):

@@ -22,6 +22,7 @@ from .board import Board
 from .users import Users
 
 POLL_S = 0.05  # faster polling only repeats values, and has been seen to give zeros
+WATCH_POLL_S = {True: 0.25, False: 0.1}  # by whether the reading is a one-second average
 START_S = 20.0
 BROKEN_AFTER = 60  # impossible readings, with no possible one
 _ADVICE = "Check `nvidia-smi`; a reboot or a driver update may be needed."
@@ -56,7 +57,9 @@ class NvmlMeter(Meter):
                     "Name the work's with `--gpus`, by nvidia-smi's numbers.",
                 )
             self._columns = machine.device_columns([board.name for board in self._boards])
-            self._stream = stack.enter_context(closing(_start_sampler(self._boards)))
+            averaged = all(board.average_s for board in self._boards)
+            self._poll_s = WATCH_POLL_S[averaged] if target.watched else POLL_S
+            self._stream = stack.enter_context(closing(_start_sampler(self._boards, self._poll_s)))
             self._waiting = self._first_readings()
             self._open = stack.pop_all()
 
@@ -74,7 +77,7 @@ class NvmlMeter(Meter):
         return Sensor(
             "nvml",
             {"gpu": tuple(board.counted_rail for board in self._boards)},
-            POLL_S,
+            self._poll_s,
             update_s=max(board.update_s for board in self._boards),
             average_s=max(board.average_s for board in self._boards),
             flags=frozenset(name for name in raised if raised[name]),
@@ -151,6 +154,6 @@ class NvmlMeter(Meter):
         return readings
 
 
-def _start_sampler(boards: list[Board]) -> Stream:
-    command = [sys.executable, "-P", nvml_sampler.__file__, str(POLL_S)]
+def _start_sampler(boards: list[Board], poll_s: float) -> Stream:
+    command = [sys.executable, "-P", nvml_sampler.__file__, str(poll_s)]
     return Stream([*command, *(board.address for board in boards)], ends_with_input=True)

@@ -105,7 +105,7 @@ def _advice(usage: Usage | None, totals: Totals) -> str:
             text += f"; at {load_name(best)} only {energy(best['j_per_token'])}"
             text += ", so fuller batches would save" * bool(best["batch"] > usual["batch"])
         return f"{text}."
-    return f"{percent(100 * waiting)} of the energy went to waiting." if waiting else ""
+    return f"{percent(100 * waiting)} of the energy went to waiting." if waiting > 0 else ""
 
 
 def _setups_grid(usages: Sequence[Usage]) -> Grid:
@@ -118,9 +118,7 @@ def _setups_grid(usages: Sequence[Usage]) -> Grid:
             _amount(totals.joules),
             f"{totals.output_tokens:,.0f}",
             figure(scale * totals.j_per_token),
-            percent(100 * totals.waiting_j / (totals.joules or 1))
-            if known(usage.idle_w.value)
-            else "-",
+            percent(100 * totals.waiting_j / (totals.joules or 1)),
             usage.constant["run_id"],
         ]
         for usage in usages

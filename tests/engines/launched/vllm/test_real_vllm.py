@@ -12,6 +12,7 @@ from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -26,6 +27,7 @@ from energy_backends.engines.launched.vllm.engine import VllmEngine
 from energy_backends.engines.launched.vllm.lockstep import GatedLockStep
 from energy_backends.engines.launched.vllm.report import read_report
 from energy_backends.engines.server.engine import ServerEngine
+from energy_backends.feeds.scrape import ScrapeFeed
 from fakes.async_gate import simulate
 
 PROGRAM = os.environ.get("ENERGY_VLLM")
@@ -109,7 +111,14 @@ def check_as_a_hand_started_server(server, monkeypatch):
     engine.conditions()
     assert engine.window(one_segment(1)).columns["prompt_tokens"] > 100
     assert not engine.conditions().flags
-    ServerEngine(replace(settings, new_tokens=8)).load()
+    feed = ScrapeFeed(replace(settings, meter=("estimate",)), print)
+    feed.read()
+    _, new, prompt, steps = counted(server, ServerEngine(replace(settings, new_tokens=8)).load)
+    feed.read()
+    rises = pd.DataFrame([dict(counts.values) for counts in feed.settled(True)]).diff().iloc[1]
+    assert (rises.output_tokens, rises.sequence_steps, rises.steps) == (new, new, steps)
+    assert rises.prompt_tokens - rises.cached_tokens == prompt and rises.running == 0
+    assert feed.served.description.columns["model"] == MODEL
     assert engine.conditions().flags == {"other_client"}
     assert server.metrics().total("vllm:prefix_cache_hits_total") == hits
     with pytest.raises(EnergyError, match=r"max_model_len.*Lower --prompt-tokens"):
