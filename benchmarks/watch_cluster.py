@@ -60,14 +60,11 @@ def main(folder: Path) -> None:
     found = json.loads(output)
     print(f"{seconds:.0f} s, with its page (target: under 60 s)")
     print(f"J/token is off by {found['j_per_token'] / true_j - 1:+.2%}; gaps: {found['gaps']}")
-    for model in (setup["cost_model"] for setup in found["setups"]):
-        print(
-            *(
-                f"{n} {model[n] / true - 1:+.1%}" if model[n] else f"no {n}"
-                for n, true in TRUE.items()
-            ),
-            sep=", ",
-        )
+    for name, true in TRUE.items():
+        models = [one["cost_model"] for one in found["setups"] if one["cost_model"][name]]
+        errors = " ".join(f"{model[name] / true - 1:+.1%}" for model in models)
+        held = sum(model[f"{name}_lo"] <= true <= model[f"{name}_hi"] for model in models)
+        print(f"{name}: given for {len(models)} of {MODELS} models {errors}; in {held} intervals")
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def read_history(settings: Settings, start_s: float, end_s: float) -> Record:
             pairing.left_out[server.model, _SLICED] += 1
             pairing.pairs.remove((server, devices))
             continue
-        samples, setup.skew_s = _samples(server, devices, stored.update_s, aligns)
+        samples, setup.skew_s = _samples(server, devices, stored, aligns)
         frames.append(samples.assign(setup=_number(record.setups, setup, bool(server.model))))
     models = {server.model for server in chosen}
     record.notes = [
@@ -73,11 +73,13 @@ def read_history(settings: Settings, start_s: float, end_s: float) -> Record:
 
 
 def _samples(
-    server: Server, devices: list[Device], update_s: float, aligns: bool
+    server: Server, devices: list[Device], stored: Stored, aligns: bool
 ) -> tuple[pd.DataFrame, float]:
     """With the skew that is left between their energy and their counters."""
     counters, powers = server.table[server.alive], [device.power for device in devices]
-    lag = find_lag(powers, counters, update_s) if aligns else Lag(0.0, update_s / 2)
+    lag = Lag(stored.stale_s, stored.update_s / 2)
+    if aligns:
+        lag = find_lag(powers, counters, stored.update_s, lag.seconds)
     samples = samples_of(
         counters, joules_of(powers, counters["time_s"].to_numpy(float), lag.seconds)
     )

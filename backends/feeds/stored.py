@@ -53,6 +53,8 @@ class Stored:
         counted, metered = self._timing(tokens), self._timing(self._power)
         self._scrape_s = metered.scrape_s
         self.update_s = max(metered.update_s or 0, metered.scrape_s)
+        # An exporter that reads less often than it is scraped gives readings that old, on average.
+        self.stale_s = self.update_s / 2 if self.update_s > 1.5 * metered.scrape_s else 0.0
         extents = np.array([*tokens.values()])
         start_s, end_s = max(start_s, extents[:, 0].min()), min(end_s, extents[:, 1].max())
         self._series = int(max(extents[:, 2].sum(), *(e[2] for e in self._power.values())))

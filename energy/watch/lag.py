@@ -11,9 +11,9 @@ from energy.watch.samples import EXACT_COUNTERS, gaps_in, joules_at
 
 LAGS = np.arange(-1, 3.01, 0.125)  # in periods of the sensor
 MOST_ROWS = 5000
-# Shares of the squared misfit. A lag must leave no more than these of that without a lag and of
+# Shares of the squared misfit. A lag must leave no more than these of that of the likely one and of
 # that of constant watts. With less than the last, the readings are no staler than the counters.
-OF_NO_LAG, OF_CONSTANT_WATTS, CLOSE = 0.8, 0.3, 0.05
+OF_LIKELY, OF_CONSTANT_WATTS, CLOSE = 0.8, 0.3, 0.05
 
 
 class Lag(NamedTuple):
@@ -26,21 +26,23 @@ def joules_of(powers: Sequence[Trace], time_s: Floats, lag_s: float = 0.0) -> Fl
     return total
 
 
-def find_lag(powers: Sequence[Trace], counters: pd.DataFrame, update_s: float) -> Lag:
-    """The lag under which the counters best explain the power, if one clearly does."""
+def find_lag(
+    powers: Sequence[Trace], counters: pd.DataFrame, update_s: float, likely_s: float = 0.0
+) -> Lag:
+    """The lag under which the counters best explain the power, if it clearly beats `likely_s`."""
     counters = counters.iloc[:MOST_ROWS]
-    time_s, unknown = counters["time_s"].to_numpy(float), Lag(0.0, update_s / 2)
+    time_s, unknown = counters["time_s"].to_numpy(float), Lag(likely_s, update_s / 2)
     names = [n for n in ("time_s", *EXACT_COUNTERS, "cached_tokens") if n in counters]
     work = np.diff(counters[names].dropna(axis=1).to_numpy(float), axis=0)
     halfway_s = np.median(work[:, 0]) / 2  # of a reading that is the mean since the row before
-    lags_s = np.r_[0, halfway_s, LAGS * max(update_s, 1)]
+    lags_s = np.r_[likely_s, halfway_s, LAGS * max(update_s, 1)]
     joules = np.column_stack([joules_of(powers, time_s, lag_s) for lag_s in lags_s])
     sound = np.isfinite(joules).all(axis=1) & (gaps_in(counters) == "")
     if sound.sum() < 4 * len(names):
         return unknown
     misfits, constant = (_misfits(work[sound, :width], joules[sound]) for width in (None, 1))
     best = int(misfits.argmin())
-    if not misfits[best] < min(OF_NO_LAG * misfits[0], OF_CONSTANT_WATTS * constant[best]):
+    if not misfits[best] < min(OF_LIKELY * misfits[0], OF_CONSTANT_WATTS * constant[best]):
         best = 0
     return Lag(float(lags_s[best]), 0.0 if misfits[best] < CLOSE * constant[best] else update_s / 2)
 
