@@ -10,7 +10,7 @@ from energy.findings.cost import JOULES_PER_KWH
 from energy.findings.selection import some_of
 from energy.metering.voids import asked_for
 from energy.results.columns import TOOL
-from energy.settings import Settings
+from energy.settings import Settings, private
 from energy.version import VERSION
 from energy.watch.lag import Lag, find_lag, joules_of
 from energy.watch.samples import Record, Setup, samples_of
@@ -139,7 +139,8 @@ def _setup(server: Server, devices: list[Device], settings: Settings, stated: st
         flags.add("sampled_power")
     columns = {"label": settings.label, "source": TOOL, "tool_version": VERSION, **seen}
     columns |= {"engine": f"{server.counters.engine}/server", "meter": "prometheus"}
-    columns |= {"model": server.model or settings.model, "boundary": boundary}
+    given = settings.model and private.model_name(settings.model)
+    columns |= {"model": server.model or given, "boundary": boundary}
     note, counters = "power gauge" if sampled else "energy counter", server.counters
     return Setup(dict(columns), sorted(flags), note, 0.0, counters.books_late, counters.rounding)
 

@@ -39,7 +39,8 @@ class WatchedServer:
 
     def described(self, models: Collection[str]) -> Description:
         columns, names = self._description.columns, sorted(set(map(model_name, models)))
-        name = " + ".join(names) or columns.get("model") or self._settings.model
+        given = self._settings.model and model_name(self._settings.model)
+        name = " + ".join(names) or columns.get("model") or given
         flags = [self._flags.get(one, self._flags[None]) for one in models] or [self._flags[None]]
         return replace(
             self._description, columns=columns | {"model": name}, flags=frozenset().union(*flags)

@@ -27,6 +27,8 @@ class LiveView:
         sums.update(
             step.counts | {"seconds": step.seconds, "joules": step.joules, "waiting_j": waiting_j}
         )
+        if step.setup.books_late and "sequence_steps" in sums:
+            sums["output_tokens"] = sums["sequence_steps"]
         self._totals.update(sums)
         self._recent.append(sums)
         recent: Counter[str] = Counter()

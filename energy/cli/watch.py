@@ -29,7 +29,7 @@ from energy.cli.printing import say
 from energy.cli.traffic import show_watch
 from energy.errors import UsageError
 from energy.findings.cost import tariff_of
-from energy.settings import Settings
+from energy.settings import Settings, private
 from energy.settings.options import parse_options
 from energy.watch import folder as folders
 from energy.watch.feed import Listen, read_history
@@ -103,7 +103,9 @@ def watch(
         refuse_given(others, "does not go with --log.", "Leave one out.")
         folders.check_out(out, live=False)
         record = read_traffic(log, power_log, options)
-        record.setups[0].columns |= {"model": settings.model, "label": settings.label}
+        for columns in (setup.columns for setup in record.setups):
+            named = settings.model and private.model_name(settings.model)
+            columns |= {"model": columns["model"] or named, "label": settings.label}
         folder = _store(record, out, idle_w)
     elif since and server.prometheus:
         meter = None if server.meter == "prometheus" else server.meter

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from energy.backend import Facts
 from energy.errors import EnergyError
@@ -18,8 +19,9 @@ from energy.readers.logs.options import LogOptions
 from energy.readers.logs.read import read_log
 from energy.readers.logs.rows import Rows, read_rows
 from energy.readers.sheet import SURE, Sheet, find_sheet
+from energy.settings import private
 from energy.watch.lag import find_lag, joules_of
-from energy.watch.samples import EXACT_COUNTERS, Record, Setup, samples_of
+from energy.watch.samples import EXACT_COUNTERS, RESET, Record, Setup, samples_of
 
 NEEDED = ("output_tokens", "prompt_tokens")
 COLUMNS = (*NEEDED, "cached_tokens", "steps", "running", "kv_usage")
@@ -70,7 +72,21 @@ def read_traffic(path: Path, power_path: Path | None, options: LogOptions) -> Re
     flags = power.sensor.flags | ({"sampled_power"} if sampled else set())
     columns: Facts = {"meter": "log", "boundary": power.boundary}
     setup = Setup(columns, sorted(flags), " + ".join(power.power_columns), skew_s)
-    return Record(samples_of(counters, joules_of(traces, time_s, lag_s)), [setup], notes)
+    samples = samples_of(counters, joules_of(traces, time_s, lag_s))
+    numbers, models = pd.factorize(_models(table, rows)[counters.index])
+    samples["setup"] = numbers
+    samples.loc[samples["setup"].diff().abs() > 0, "gap"] = RESET
+    setups = [replace(setup, columns=columns | {"model": name or None}) for name in models]
+    return Record(samples, setups, notes)
+
+
+def _models(table: LogTable, rows: Rows) -> NDArray[np.object_]:
+    """Each row's, if a column names it."""
+    for index, labels in rows.labels.items():
+        if words(table.names[index]) in (("model",), ("model", "name")):
+            names = [name and private.model_name(name) for name in labels.names]
+            return np.array(names, object)[labels.codes]
+    return np.full(len(rows.lines), "", object)
 
 
 def _places(sheet: Sheet) -> dict[str, int]:

@@ -102,7 +102,9 @@ class Power:
 
     def _measure(self, recorder: Recorder, last: bool) -> None:
         sensor, boundary = self.metering.sensor, self.metering.boundary
-        lag_s = (sensor.average_s + sensor.update_s) / 2
+        # A reading is half an update old. Where each poll finds a new one, updates may be quicker.
+        update_s = sensor.update_s / (1 if sensor.update_s > 1.5 * sensor.poll_s else 2)
+        lag_s = (sensor.average_s + update_s) / 2
         if last and self._waiting:
             recorder.wait_for(self._waiting[-1].time_s + lag_s)
         while self._waiting and recorder.reported(self._waiting[0].time_s + lag_s):

@@ -189,6 +189,13 @@ def test_an_event_is_a_gap_and_never_a_zero_or_a_spike(watch, event):
     assert {name: found["cost_model"][name] for name in TRUE} == approx(TRUE, rel=0.1)
 
 
+def test_a_column_of_models_parts_the_set_ups(watch):
+    table = log().assign(Model=lambda t: np.where(t["seconds"] < 300, "a", "/home/me/b"))
+    tokens = {setup["model"]: setup["output_tokens"] for setup in watch(table)["setups"]}
+    counts = table["output_tokens"]
+    assert tokens == {"a": counts[299], "b": counts[600] - counts[300]}
+
+
 def test_a_table_as_people_save_it_gives_the_same(watch):
     clean, table = watch(log()), log()
     table.insert(0, "Time", pd.to_datetime(1.8e9 + table.pop("seconds"), unit="s"))
@@ -297,3 +304,10 @@ def test_real_traces_give_terms_only_where_they_beat_constant_watts(
     if name == "h100_dense":
         published = {"idle_w": 122.7, "j_per_step": 1.93, "j_per_prompt_token": 0.015}
         assert {term: model[term] for term in published} == approx(published, rel=0.06)
+
+
+def test_a_folder_of_format_1_opens():
+    """A real llama-server wrote it, under a client that counted 976 tokens."""
+    found = folder.open_watch(Path(__file__).parents[1] / "data/watch-1")
+    assert (found.totals.output_tokens, round(found.totals.joules)) == (976, 447)
+    assert [row["batch"] for row in found.rows] == [1, 2, 3, 4]
