@@ -93,16 +93,15 @@ def pair(
             devices = list({d: None for host in hosts_of(server.labels) for d in hosts[host]})
             found.append((server, devices, False))
     for server, devices, sure in _alone(_replicas_joined(found), result):
-        if not sure and len(devices) != 1:
-            anywhere = not devices and not servers[1:]
-            had, devices = (
-                devices,
-                _following(server, boards if anywhere else devices, block, anywhere),
-            )
+        why = UNCLEAR if devices else NO_GPU
+        if not sure and len(devices) > 1:
+            devices = _following(server, devices, block, strict=False)
+        elif not sure and not devices and len(servers) == 1:
+            devices = _following(server, boards, block, strict=True)
         if devices:
             result.pairs.append((server, devices))
         else:
-            result.left_out[server.model, NO_GPU if sure or not had else UNCLEAR] += 1
+            result.left_out[server.model, why] += 1
     return result
 
 
@@ -155,10 +154,7 @@ def _following(server: Server, devices: Sequence[Device], block: int, strict: bo
     with np.errstate(invalid="ignore", divide="ignore"):
         follows = watts.corrwith(work**0.5, min_periods=LEAST_BLOCKS).fillna(0)
     if follows.max() >= FOLLOWS:
-        return [
-            d
-            for d, r in zip(devices, follows, strict=True)
-            if r >= (FOLLOWS if strict else UNMOVED)
-        ]
+        least = FOLLOWS if strict else UNMOVED
+        return [device for device, r in zip(devices, follows, strict=True) if r >= least]
     alike = watts.mean().min() >= ALIKE * watts.mean().max()
     return list(devices) if alike and not strict else []

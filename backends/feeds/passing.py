@@ -6,7 +6,7 @@ in it has ended, and their tokens are then spread over the times of their chunks
 
 import math
 import re
-from collections import defaultdict, deque
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -171,7 +171,5 @@ def _sharing(
     shares = (weights / np.maximum(weights.sum(axis=0), QUEUED)) @ lengths_s / (end_s - start_s)
     batches = (decoding & ~done).sum(axis=0)
     decoded_s = lengths_s @ (batches > 0)
-    by_key = defaultdict(
-        float, zip((r.exchange.key for r in requests), shares.tolist(), strict=True)
-    )
+    by_key = {r.exchange.key: share for r, share in zip(requests, shares.tolist(), strict=True)}
     return by_key, float(lengths_s @ batches / decoded_s) if decoded_s else 1.0

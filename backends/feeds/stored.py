@@ -74,11 +74,10 @@ class Stored:
         for name in (name for name in ENERGY if name in self._power):
             times = {_key(labels): values for labels, values in self._ask(f"timestamp({name})")}
             for labels, values in self._ask(name):
-                time_s = times.get(_key(labels), values * np.nan)
-                counted.append((labels, np.array([time_s, values * ENERGY[name]])))
-        moving = {
-            _board(labels) for labels, both in counted if np.nanmax(np.diff(both[1]), initial=0) > 0
-        }
+                time_s = _new_scrapes(times.get(_key(labels), values * np.nan))
+                joules = np.where(np.isnan(time_s), np.nan, values * ENERGY[name])
+                counted.append((labels, np.array([time_s, joules])))
+        moving = {_board(labels) for labels, both in counted if pd.Series(both[1]).nunique() > 1}
         counted = [(labels, both) for labels, both in counted if _board(labels) in moving]
         gauges = [name for name in self._power if name not in ENERGY]
         window = f"{round(1000 * max(self.step_s, 2 * self._scrape_s))}ms"
@@ -147,10 +146,8 @@ class Stored:
                     found[role] = values
             if not found.keys() >= set(COUNTERS[:2]):
                 continue
-            # Prometheus repeats a last value for five minutes.
-            time_s = scrapes[0][1]
             whole = np.isfinite(found[COUNTERS[0]] + found[COUNTERS[1]])
-            time_s = np.where(whole & (time_s != np.r_[np.nan, time_s[:-1]]), time_s, np.nan)
+            time_s = np.where(whole, _new_scrapes(scrapes[0][1]), np.nan)
             reset = np.any([np.isfinite(values) for _, values in resets[key]], axis=0)
             table = pd.DataFrame(counters.values(found)).reindex(columns=[*COUNTERS, *GAUGES])
             labels = scrapes[0][0]
@@ -181,6 +178,11 @@ class Stored:
             if sound.any():
                 power = Trace(time_s[sound], watts[sound], seconds[sound])
                 yield Device(key, labels, power, np.isfinite(np.atleast_2d(values)[-1]), sampled)
+
+
+def _new_scrapes(time_s: Floats) -> Floats:
+    """NaN where Prometheus only repeats a last sample, as it does for five minutes."""
+    return np.where(time_s == np.r_[np.nan, time_s[:-1]], np.nan, time_s)
 
 
 def _key(labels: Labels) -> tuple[tuple[str, str], ...]:

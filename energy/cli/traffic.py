@@ -8,7 +8,7 @@ from energy.cli.options import FileGroup, Format
 from energy.cli.results import show, write_files
 from energy.findings.cost import Tariff, with_costs
 from energy.report.html import write_watch_page
-from energy.report.text.traffic import bill, fit_lines, summarise_watch
+from energy.report.text.traffic import fit_lines, summarise_watch
 from energy.results.formats import to_csv
 from energy.results.rows import flags_of, known, table_of
 from energy.store.folder import RESULTS
@@ -56,7 +56,7 @@ def _document(findings: Findings, tariff: Tariff) -> dict[str, Any]:
 
 
 def _of_totals(totals: Totals, flags: set[str], tariff: Tariff) -> dict[str, Any]:
-    amounts = {n: None if "estimated" in flags else v for n, v in bill(totals, tariff).items()}
+    amounts = {n: None if "estimated" in flags else v for n, v in totals.bill(tariff).items()}
     counts = {n: round(v) for n, v in asdict(totals).items() if n.endswith("_tokens") and known(v)}
     return asdict(totals) | counts | {"j_per_token": totals.j_per_token, **amounts, "flags": flags}
 

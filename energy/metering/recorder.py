@@ -135,7 +135,8 @@ class Recorder:
     def forget(self, before_s: float) -> None:
         """Drop the readings that no span from this time on needs."""
         with self._lock:
-            self._pauses = [pause for pause in self._pauses if pause.end_s > before_s]
+            if self._watched:  # the others ask for their pauses at the end
+                self._pauses = [pause for pause in self._pauses if pause.end_s > before_s]
             for readings in self._readings.values():
                 del readings[: max(sum(r.time_s <= before_s for r in readings) - 1, 0)]
 

@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, disable_created_metric
 from energy.errors import EnergyError
 from energy.flags import flag_named, join_flags
 from energy.watch.feed import Listen
-from energy.watch.samples import START, Step
+from energy.watch.samples import STOPPED, Step
 
 LABELS = ("model", "meter", "boundary", "conditions")
 _MEANINGS = {
@@ -32,7 +32,7 @@ class Exporter:
         self._gaps = Counter(
             "gap_seconds", meaning, ["cause"], "energy", "watch", registry=registry
         )
-        self._gaps.labels(START)
+        self._gaps.labels(STOPPED)
         try:
             self._server, _ = start_http_server(listen.port, listen.host, registry)
         except OSError as error:

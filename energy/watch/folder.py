@@ -83,13 +83,14 @@ class WatchWriter:
             self._logs.popitem()[1].close()
 
     def _number(self, setup: Setup) -> int:
-        """The time before a pass-through learns its model goes to that model."""
+        """A set-up's model, and its sensor's period, may show only after a while."""
         setups = self._watch.setups
         alike = [i for i, known in enumerate(setups) if known.may_be(setup)]
         number = alike[-1] if alike else len(setups)
         known = setups[number] if alike else setup
         whole = known if known.columns.get("model") else setup
-        joined = replace(known, columns=whole.columns, flags=sorted({*setup.flags, *known.flags}))
+        flags, skew_s = sorted({*setup.flags, *known.flags}), min(setup.skew_s, known.skew_s)
+        joined = replace(known, columns=whole.columns, flags=flags, skew_s=skew_s)
         if not alike or joined != known:
             setups = [*setups[:number], joined, *setups[number + 1 :]]
             replace(self._watch, setups=setups).save(self.folder)

@@ -30,7 +30,7 @@ from energy.watch.samples import (
     EXACT_COUNTERS,
     NO_POWER,
     RESET,
-    START,
+    STOPPED,
     Setup,
     Step,
     is_reset,
@@ -131,7 +131,7 @@ class Watcher:
         )
         self._peaks = {name: max(peak, values.get(name, 0)) for name, peak in self._peaks.items()}
         causes = (
-            "" if self._before else START,
+            "" if self._before else STOPPED,
             edge.gap if edge.gap == "suspended" else counts.gap,
             RESET if reset else edge.gap,
             NO_POWER if start.time_s < self._moved_s else "",
@@ -183,5 +183,5 @@ def _setup(settings: Settings, served: Served, metering: Metering) -> Setup:
         flags -= {"partial_offload"}  # the meter sees the CPU's part too
     if "estimated" in flags:
         flags -= {"shared_device"}  # it is of the server's own CPU time
-    skew_s = sensor.average_s / 8 + sensor.update_s / 2
+    skew_s = max(sensor.average_s / 8, metering.stale_s)
     return Setup(columns, sorted(flags), sensor.note, skew_s, served.books_late, served.rounding)

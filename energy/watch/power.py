@@ -31,6 +31,12 @@ class Metering:
     sensor: Sensor
     conditions: Conditions
 
+    @property
+    def stale_s(self) -> float:
+        """A reading is half an update old. If each poll finds a new one, updates may be quicker."""
+        update_s = self.sensor.update_s
+        return update_s / (2 if update_s > 1.5 * self.sensor.poll_s else 4)
+
 
 @dataclass
 class Edge:
@@ -102,9 +108,7 @@ class Power:
 
     def _measure(self, recorder: Recorder, last: bool) -> None:
         sensor, boundary = self.metering.sensor, self.metering.boundary
-        # A reading is half an update old. Where each poll finds a new one, updates may be quicker.
-        update_s = sensor.update_s / (1 if sensor.update_s > 1.5 * sensor.poll_s else 2)
-        lag_s = (sensor.average_s + update_s) / 2
+        lag_s = sensor.average_s / 2 + self.metering.stale_s
         if last and self._waiting:
             recorder.wait_for(self._waiting[-1].time_s + lag_s)
         while self._waiting and recorder.reported(self._waiting[0].time_s + lag_s):

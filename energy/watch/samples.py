@@ -32,9 +32,10 @@ FIELDS = ["setup", "gap", "time_s", "joules", *COUNTERS, *GAUGES]
 EXACT_COUNTERS = ("output_tokens", "prompt_tokens", "steps")  # a fall in one of these is a reset
 
 # Why the time before a row does not count. A flag that spoils a window may stand here too.
-START, RESET, NO_COUNTERS, NO_POWER = "start", "reset", "no_counters", "no_power"
+START = "start"  # of a server's samples, so the row before is another's
+STOPPED, RESET, NO_COUNTERS, NO_POWER = "stopped", "reset", "no_counters", "no_power"
 _GAPS = {
-    START: "nothing was watching",
+    STOPPED: "nothing was watching",
     RESET: "the server restarted, or its counters fell",
     NO_COUNTERS: "the server's counters were missing",
     NO_POWER: "power readings were missing",

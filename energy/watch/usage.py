@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from energy.errors import EnergyError, UsageError
+from energy.findings.cost import JOULES_PER_KWH, Tariff
 from energy.findings.pooling import Estimate
 from energy.findings.selection import some_of
 from energy.flags import FLAGS, join_flags
@@ -18,17 +19,18 @@ from energy.power.checks import unit_doubt
 from energy.readers.logs.timestamps import UNIX_RANGE_S
 from energy.results.quality import ABOVE_IDLE
 from energy.results.recorded import facts_in, setup_cell
-from energy.results.rows import Row, row_of, table_of, with_flags
+from energy.results.rows import Row, known, row_of, table_of, with_flags
 from energy.watch.cost_model import CostModel, cost_model
 from energy.watch.curve import curve_rows, seconds_by_size
 from energy.watch.intervals import idle_power, intervals_of, without_overlaps
-from energy.watch.samples import Record, Setup, gap_reason, thinned
+from energy.watch.samples import START, Record, Setup, gap_reason, thinned
 from energy.words import figure
 from energy.workloads import TRAFFIC
 
 ROUNDINGS_PER_INTERVAL = 20  # counters must rise by this many times their error
 MOSTLY_WORKING = 0.2  # below this share of the time, work adds too little power to be looked for
 FEW_CHUNKS = 0.005
+MONTH_S = 730 * 3600
 
 Gaps = dict[str, tuple[int, float]]  # by cause: how many, and their seconds
 
@@ -48,6 +50,19 @@ class Totals:
     @property
     def j_per_token(self) -> float:
         return self.joules / self.output_tokens if self.output_tokens > 0 else math.nan
+
+    def bill(self, tariff: Tariff) -> dict[str, float]:
+        """The month is a projection of the time that was watched."""
+        kwh = self.joules / JOULES_PER_KWH * tariff.pue
+        amounts = {
+            "per_month": kwh * MONTH_S / self.seconds,
+            "per_m_tokens": kwh * 1e6 / (self.output_tokens or math.nan),
+        }
+        return {
+            f"{name}_{per}": amount * rate
+            for per, amount in amounts.items()
+            for name, rate in tariff.rates.items()
+        }
 
 
 class Attributed(NamedTuple):
@@ -113,11 +128,13 @@ def analyse(record: Record, name: str, idle_w: float | None = None) -> Findings:
             else "No time has been watched yet.",
             FLAGS[cause].remedy if cause in FLAGS else "Watch for longer.",
         )
-    usages = []
-    for number in intervals["setup"].unique():
+    usages, numbers = [], intervals["setup"].unique()
+    for number in numbers:
         own = intervals[intervals["setup"] == number].reset_index(drop=True)
         run_id = f"{name}-{number + 1}" if number else name
-        usage = _usage(own, record.setups[number], run_id, idle_w)
+        # Set-ups may differ in their devices, so of several it serves only those that need it.
+        rested = len(numbers) > 1 and known(idle_power(own, record.setups[number].skew_s).value)
+        usage = _usage(own, record.setups[number], run_id, None if rested else idle_w)
         if len(joules := record.request_joules.get(number, ())):
             usage = replace(
                 usage, attributed=Attributed(len(joules), *np.quantile(joules, [0.5, 0.95]))
@@ -226,9 +243,8 @@ def _doubts(intervals: pd.DataFrame, setup: Setup, idle_w: float) -> dict[str, b
 
 
 def _gaps(samples: pd.DataFrame) -> Gaps:
-    """A row from which time runs anew is another server's first."""
     causes, seconds = samples["gap"].astype(str), samples["time_s"].diff()
     gaps = pd.DataFrame({"seconds": seconds, "new": causes != causes.shift()})
-    gaps = gaps[(causes != "") & (seconds > 0)]
+    gaps = gaps[~causes.isin(["", START]) & (seconds > 0)]
     sums = gaps.groupby(causes).sum()
     return {str(c): (int(row["new"]), float(row["seconds"])) for c, row in sums.iterrows()}

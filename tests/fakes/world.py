@@ -234,7 +234,7 @@ class World:
         meters = {"meters": (meter,), "fallback_meters": ("hwmon",)}
         patch.setattr(backend, "FAKE", backend.replace(backend.FAKE, **meters))
 
-    def _sampler(self, every):
+    def _sampler(self, every=1):
         """The output of NVML's sampler: means over a second, which change ten times in one."""
         tick = int(self.now() * 20)
 

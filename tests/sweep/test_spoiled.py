@@ -144,7 +144,7 @@ def stick(here, after_s):
         return [(0, "".join(f"{json.dumps(row)}\n" for row in rows).encode())]
 
     sampler.take = stuck
-    here._sampler = lambda: sampler
+    here._sampler = lambda _: sampler
 
 
 def test_a_frozen_sensor_stops_the_run_after_one_window_and_its_resume_too(machine):

@@ -62,7 +62,12 @@ def cluster():
     return [
         *server(0, "alone", "alone.example.com:8000"),
         *server(0, "alone", "alone.example.com:8000", job="scraped-twice"),
-        *gpu(share(0), "alone"),
+        # Its exporter is replaced halfway.
+        *(
+            (name, labels | {"version": int(late)}, time_s[late == HALF], values[late == HALF])
+            for name, labels, time_s, values in gpu(share(0), "alone")
+            for late in (False, True)
+        ),
         # Two pods on one node, of which the second also has a worker on another.
         *server(0, "pod-a", "10.0.0.1:8000", **own("a-0")),
         *server(1, "pod-b", "10.0.0.2:8000", **own("b-0")),

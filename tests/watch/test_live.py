@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 from pytest import approx
 
 from energy.errors import EnergyError
+from energy.metering.recorder import Recorder
 from energy.store.writer import Log
 from energy_backends.address import Address
 from energy_backends.feeds.scrape import read_page
@@ -27,12 +27,12 @@ SERVED = traffic(320, phase_s=15)
 class Replay:
     """Makes the simulated traffic that of the world's server."""
 
-    def __init__(self, made, monkeypatch, cli):
-        self.world, self.cli = made, cli
+    def __init__(self, made, patch, cli):
+        self.world, self.patch, self.cli = made, patch, cli
         self.engine, self.model, self.since_s, self.before = "vllm", "one", 0.0, 0
         self.fault, self.asked = None, set()
         made._joules = lambda time_s: 1e6 + SERVED.joules(time_s - made.began_s)
-        monkeypatch.setattr(Address, "fetch", lambda _, path, *a, **k: self._page(path, *a))
+        patch.setattr(Address, "fetch", lambda _, path, *a, **k: self._page(path, *a))
 
     def _page(self, path, body=None):
         self.asked.add((path, body))
@@ -61,9 +61,9 @@ class Replay:
 
 
 @pytest.fixture
-def replay(driver_folder, monkeypatch, cli):
-    with ExitStack() as stack:
-        yield Replay(stack.enter_context(world(driver_folder, "url", "gpu")), monkeypatch, cli)
+def replay(driver_folder, cli):
+    with world(driver_folder, "url", "gpu") as made, pytest.MonkeyPatch.context() as patch:
+        yield Replay(made, patch, cli)
 
 
 def truth(*times_s):
@@ -140,13 +140,12 @@ def dead_sensor(replay):
         return poll(meter)
 
     replay.patch.setattr(NvmlMeter, "poll", poll)
-    replay.patch.setattr("energy.metering.recorder.Recorder.poll", _quietly(replay))
+    replay.patch.setattr(Recorder, "poll", _quietly(replay))
     return {"no_power": 15}
 
 
 def _quietly(replay):
     """The world polls where the recorder's thread would, which keeps an error for later."""
-    from energy.metering.recorder import Recorder
 
     def poll(recorder, poll=Recorder.poll):
         try:
@@ -173,8 +172,7 @@ EVENTS = [restart, missed_scrapes, long_outage, suspension, other_program, dead_
 
 
 @pytest.mark.parametrize("event", EVENTS)
-def test_an_event_is_a_gap_and_never_a_zero_or_a_spike(replay, monkeypatch, event):
-    replay.patch = monkeypatch
+def test_an_event_is_a_gap_and_never_a_zero_or_a_spike(replay, event):
     gaps, found, true = event(replay), replay.watch(seconds=120), counted()
     assert {gap["cause"]: gap["seconds"] for gap in found["gaps"]} == approx(gaps, abs=4)
     assert found["seconds"] == approx(120 - sum(gaps.values()), abs=4)
@@ -196,18 +194,18 @@ def test_a_changed_model_is_a_new_set_up(replay, cli):
     )
 
 
-def test_the_meter_follows_a_server_that_restarts_on_another_gpu(replay, monkeypatch):
+def test_the_meter_follows_a_server_that_restarts_on_another_gpu(replay):
     def move():
-        monkeypatch.setattr(Address, "_listeners", lambda _: {os.getpid(): "server"})
+        replay.patch.setattr(Address, "_listeners", lambda _: {os.getpid(): "server"})
         first.kill(), first.wait(), nvml.remove(first.pid), nvml.place(os.getpid(), 1)
 
-    monkeypatch.setenv("FAKE_NVML_GPUS", "2")
+    replay.patch.setenv("FAKE_NVML_GPUS", "2")
     nvml.remove(os.getpid())
     with subprocess.Popen(["sleep", "60"]) as first:
         nvml.place(first.pid, 0)
-        monkeypatch.setattr(Address, "_listeners", lambda _: {first.pid: "server"})
+        replay.patch.setattr(Address, "_listeners", lambda _: {first.pid: "server"})
         started, start = [], NvmlMeter.__init__
-        monkeypatch.setattr(NvmlMeter, "__init__", lambda *a: started.append(a[1]) or start(*a))
+        replay.patch.setattr(NvmlMeter, "__init__", lambda *a: started.append(a[1]) or start(*a))
         replay.world.loop.call_at(replay.world.began_s + 30.5, move)
         found = replay.watch(seconds=60)
     assert [target.gpu_uuids for target in started] == [(nvml.uuid(0),), (nvml.uuid(1),)]
@@ -224,7 +222,7 @@ def test_the_same_folder_goes_on_after_a_kill(replay):
     assert len(found["setups"]) == 1 and found["seconds"] == approx(100, abs=0.1)
     assert found["output_tokens"] == approx(counted()["output_tokens"])
     assert [(gap["cause"], gap["seconds"]) for gap in found["gaps"]] == [
-        ("start", approx(21, abs=2))
+        ("stopped", approx(21, abs=2))
     ]
     assert "never mixed" in replay.call("--meter", "estimate").stderr
 

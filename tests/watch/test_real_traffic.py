@@ -62,6 +62,7 @@ def test_every_way_in_counts_the_clients_tokens(program, llama_server, tiny_gguf
         command = [
             "prometheus",
             "--config.file=config.yml",
+            "--storage.tsdb.path=data",
             "--web.listen-address=127.0.0.1:{port}",
         ]
         past = stack.enter_context(program(command, "/-/ready"))
