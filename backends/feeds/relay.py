@@ -94,7 +94,7 @@ class _Side(asyncio.Protocol):
 
 class _Client(_Side):
     def __init__(self, relay: Relay) -> None:
-        self._relay, self._early = relay, list[bytes]()
+        self._relay, self._early, self._refused = relay, list[bytes](), False
         self.answer: Answer | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -103,6 +103,8 @@ class _Client(_Side):
         self._connecting = asyncio.create_task(self._connect())
 
     def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return
         if self.other:
             self.other.transport.write(data)
         else:
@@ -150,10 +152,14 @@ class _Client(_Side):
                 url.port or 0,
                 ssl=url.scheme == "https" or None,
             )
-        except OSError:
+        except OSError:  # a close would cut off a client that is still sending, before it reads
+            self._refused = True
+            self._end_answer()
             self.transport.write(_UNREACHABLE)
-            return self.transport.close()
-        self.other.transport.write(b"".join(self._early))
+            with suppress(OSError):
+                self.transport.write_eof()
+        else:
+            self.other.transport.write(b"".join(self._early))
         self._early.clear()
         self.transport.resume_reading()
 

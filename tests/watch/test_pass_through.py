@@ -194,7 +194,7 @@ def test_a_server_that_is_down_is_a_bad_gateway_and_a_taken_port_an_error(link):
     relay, _, _, server, listen = link
     server.close()
     with closing(HTTPConnection(*listen, timeout=10)) as again:
-        again.request("POST", "/api/chat", b"{}")
+        again.request("POST", "/api/chat", b" " * 20_000_000)  # still being sent at the answer
         assert again.getresponse().status == 502
     with pytest.raises(EnergyError, match="already in use"):
         Relay(relay.server, listen)
