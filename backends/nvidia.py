@@ -57,7 +57,7 @@ def has_gpu() -> bool:
     try:
         with nvml():
             hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-            return not hidden and bool(_boards())
+            return not hidden and bool(numbered_boards())
     except EnergyError as error:
         # A driver that fails is still a sign of a GPU, which `auto` must not pass over in silence.
         return not isinstance(error, NoSensor)
@@ -90,7 +90,7 @@ class Clients:
         compute, graphics = {}, {}
         # Windows lists the desktop's own programs as compute processes, and WSL has no true list.
         hidden = sys.platform == "win32" or "microsoft" in platform.release().lower()
-        for uuid, board in by_uuid([] if hidden else _boards().values()).items():
+        for uuid, board in by_uuid([] if hidden else numbered_boards().values()).items():
             listed = computing_on(board)
             behind_mps = ask("nvmlDeviceGetMPSComputeRunningProcesses", board)
             if listed is not None and not behind_mps and not is_sliced(board):
@@ -131,7 +131,7 @@ def choose_boards(uuids: Sequence[str], gpus: Sequence[str]) -> list[Handle]:
 
     NVML and CUDA number GPUs differently, so only a UUID says which one does the work.
     """
-    boards = _boards()
+    boards = numbered_boards()
     if not boards:
         raise NoSensor(
             "NVIDIA's driver shows no GPU.", "Check `nvidia-smi`, or use another --meter."
@@ -150,7 +150,7 @@ def uuids_at(pci_addresses: Iterable[str]) -> tuple[str, ...]:
 
 def silent_boards() -> list[int]:
     """The numbers of the GPUs that the driver counts, but that answer with an error."""
-    return sorted(set(range(ask("nvmlDeviceGetCount") or 0)) - _boards().keys())
+    return sorted(set(range(ask("nvmlDeviceGetCount") or 0)) - numbered_boards().keys())
 
 
 def by_uuid(boards: Iterable[Handle]) -> dict[str, Handle]:
@@ -158,7 +158,7 @@ def by_uuid(boards: Iterable[Handle]) -> dict[str, Handle]:
     return {ask("nvmlDeviceGetUUID", board): board for board in boards}
 
 
-def _boards() -> dict[int, Handle]:
+def numbered_boards() -> dict[int, Handle]:
     count = ask("nvmlDeviceGetCount") or 0
     handles = {index: ask("nvmlDeviceGetHandleByIndex", index) for index in range(count)}
     return {

@@ -14,7 +14,7 @@ from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
 Facts = dict[str, str | int | float | bool | None]
-Plugin = Literal["backend", "engine", "meter", "feed"]
+Plugin = Literal["backend", "engine", "meter", "feed", "control"]
 
 RANDOM_PROMPTS = "random"  # the fact `prompt_set`, where the prompts are no text
 LOADING_PROGRESS: ContextVar[Callable[[str], None]] = ContextVar("loading progress")
@@ -156,6 +156,14 @@ class Meter(Protocol):
     def rails_used(self) -> set[str] | None:
         """The rails of the GPUs on which the work has been so far; None if that is hidden."""
         return None
+
+    def gpu_ids(self) -> tuple[str, ...]:
+        """Of the metered GPUs, if their power limit or clock may be set: see `energy.control`."""
+        return ()
+
+    def has_other_users(self) -> bool:
+        """Is another program known to use one of those now? Asked before the work begins."""
+        return False
 
     def synchronise(self) -> None:
         """Wait for work that this process has queued on the measured device."""

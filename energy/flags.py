@@ -147,6 +147,13 @@ FLAGS = {
     # The machine
     "throttled": Flag(NOTES,
         "The device slowed itself because of heat or supply.", "Improve cooling or power."),
+    "limit_not_reached": Flag(NOTES,
+        "Power stayed below the limit that was set, so the limit never acted.",
+        "Set a lower one, or a `--gpu-clock`."),
+    "clock_not_held": Flag(NOTES,
+        "Under load, the GPU did not run at the clock that was set.",
+        "windows.csv has the clock seen; heat or the power limit can hold it lower.",
+        mark="clock not held", noted_in="tables", barred_from="datasets"),
     "host_bound": Flag(NOTES,
         "The GPU waited for its host, which inflates the savings.", "Use a faster CPU.",
         bias="kept its GPU waiting for the host, which counts against it."),

@@ -190,6 +190,14 @@ class MachineWatch:
         return perf_counter(), busy_cpu_s() - ours_s, int(heat or 0)
 
 
+def has_terminal() -> bool:
+    """Is someone there to give a password? A background job would hang on the question."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
 def ask(program: str, *arguments: str) -> str:
     """What a quick program prints; empty if it is missing or fails."""
     # `sysctl` is in /usr/sbin, which the PATH of a cron job lacks.

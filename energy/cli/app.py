@@ -22,6 +22,7 @@ from energy.version import VERSION
 # Only the one that is used is imported, so that `energy --help` does not wait for pandas.
 COMMANDS = {
     "run": "Measure energy per token by batch size.",
+    "tune": "Find the GPU's cheapest power limit or clock, and put it back.",
     "watch": "Find what a token costs under a server's own traffic.",
     "study": "Run every combination in a file, here or on Slurm.",
     "report": "Show the savings, limits and plots of a run.",
@@ -51,6 +52,13 @@ class _Command(TyperCommand):
                 "If they belong to an option, write its value without spaces (1,2,4) or in quotes.",
             )
         return []
+
+    def invoke(self, ctx: Any) -> Any:
+        from energy.control import left_behind  # here, so that `energy --help` need not load it
+
+        for error in left_behind():
+            say(f"warning: {error}")
+        return super().invoke(ctx)
 
 
 @cache

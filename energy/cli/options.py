@@ -20,7 +20,11 @@ PLOT_ENDINGS = (".png", ".svg", ".pdf")
 
 
 def option(
-    metavar: str, text: str, *names: str, check: Callable[[str, Any], None] | None = None
+    metavar: str,
+    text: str,
+    *names: str,
+    check: Callable[[str, Any], None] | None = None,
+    parser: Callable[[str], Any] | None = None,
 ) -> Any:
     """`check` gets the option's name and the value, if one is given."""
 
@@ -29,7 +33,9 @@ def option(
             check(parameter.opts[0], value)
         return value
 
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False, callback=checked)
+    return typer.Option(
+        *names, metavar=metavar, help=text, show_default=False, callback=checked, parser=parser
+    )
 
 
 def switch(name: str, text: str) -> Any:

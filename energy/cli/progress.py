@@ -59,6 +59,7 @@ class RunProgress(ProgressBar):
     def doing(self, activity: str, done: int = 0, total: int | None = None) -> None:
         if total is None:
             say(f"{activity}...")
+            self._first = None
             return
         began_s, first = self._first = self._first or (perf_counter(), done)
         count = f"{done}/{total}"

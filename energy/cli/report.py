@@ -25,6 +25,8 @@ from energy.cli.options import (
 from energy.cli.printing import emit, say
 from energy.cli.results import limits_document, show, write_files
 from energy.cli.traffic import show_watch
+from energy.cli.tuning import PLOT as SETTINGS_PLOT
+from energy.cli.tuning import SlowdownOption, best_document, report_tuning
 from energy.errors import UsageError
 from energy.findings import curve
 from energy.findings.cost import tariff_of, with_costs
@@ -34,14 +36,17 @@ from energy.findings.setups import chosen_rows
 from energy.report.latex import as_bibtex, paragraph_as_latex
 from energy.report.text.methods import methods_of
 from energy.report.text.summary import summarise_run
+from energy.report.text.tuning import best_line
 from energy.results.formats import to_json
 from energy.results.sweeps import one_sweep
 from energy.settings.batches import parse_batches
-from energy.sources.load import open_run, open_sources
+from energy.sources.load import one_run, open_run, open_source, open_sources
 from energy.sources.origins import with_origins
 from energy.sources.runs import folders_of
 from energy.sources.services import parse_idle
 from energy.sources.sides import Side, open_sides
+from energy.sources.tunings import find_tuning
+from energy.tune.folder import holds_tune
 from energy.watch.folder import holds_watch, open_watch
 from energy.words import plain
 
@@ -57,7 +62,17 @@ class ReportFormat(StrEnum):
 class ReportFiles(FileGroup):
     kind: Annotated[
         str | None,
-        plot_kind("energy", "savings", "power", "latency", "roofline", "trace", "batches", PLOT),
+        plot_kind(
+            "energy",
+            "savings",
+            "power",
+            "latency",
+            "roofline",
+            "trace",
+            "batches",
+            PLOT,
+            SETTINGS_PLOT,
+        ),
     ] = None
 
 
@@ -74,6 +89,7 @@ def report(
     workload: Annotated[str | None, option("NAME", "The workload to pick out of several.")] = None,
     targets: TargetGroup,
     predict: Annotated[str | None, option("SIZES", "Add rows from a fitted curve: 16,32.")] = None,
+    max_slowdown: SlowdownOption = None,
     load: LoadGroup,
     prices: PriceGroup,
     files: ReportFiles,
@@ -93,13 +109,13 @@ def report(
     log: LogGroup,
 ) -> None:
     predicted = _sizes(predict)
-    load.check(files, predict=predict, methods=methods or None)
+    load.check(files, predict=predict, methods=methods or None, max_slowdown=max_slowdown)
     if not power_log:
         unused = asdict(log) | {"out": out, "offset": offset}
         refuse_given(unused, "belongs to --power-log.", "Add --power-log LOG, or leave it out.")
     if methods:
         unused = asdict(targets) | asdict(prices) | {"predict": predict} | asdict(files)
-        unused |= {"format csv": output if output == "csv" else None}
+        unused |= {"max_slowdown": max_slowdown, "format csv": output if output == "csv" else None}
         refuse_given(unused, "does not go with --methods.", "Use two commands.")
     elif output is ReportFormat.latex:
         raise UsageError("--format latex is for --methods.", "`energy table` writes LaTeX tables.")
@@ -120,7 +136,8 @@ def report(
     if load.rate:
         side = _one_setup(source, run, boundary, workload)
         return show_load([side], load, targets_of(**asdict(targets)), tariff, files, Format(output))
-    if holds_watch(path) and not (predicted or boundary or workload or any(astuple(targets))):
+    asks_more = predicted or boundary or workload or any(astuple(targets)) or max_slowdown
+    if holds_watch(path) and not asks_more:
         idle_w, *more = parse_idle(load.idle_w) or [None]
         if more or idle_w == 0:
             raise UsageError("A watch takes one --idle-w, above zero.", "Write it as 70 or 2.5.")
@@ -131,7 +148,15 @@ def report(
     why = "is for --rate, or the whole report of a watch."
     refuse_given({"idle_w": load.idle_w}, why, "Leave it out.")
 
-    found = open_run(source, run)
+    runs = open_source(source)
+    tuning, behind = find_tuning(source, runs, run, boundary, workload, max_slowdown)
+    is_of_all = not run and bool(runs[1:] or holds_tune(path))
+    if (tuning and is_of_all) or max_slowdown is not None or files.kind == SETTINGS_PLOT:
+        unused = asdict(targets) | asdict(prices) | {"predict": predict}
+        refuse_given(unused, "is for one run.", "Choose one with --run, without --max-slowdown.")
+        return report_tuning(source, tuning, runs, behind, files, Format(output))
+
+    found = one_run(runs, source, run)
     results, folder = found.results, found.folder
     sweep = one_sweep(results, boundary, workload)
     if predicted:
@@ -147,7 +172,11 @@ def report(
         write_files(files, summarise(), plots, sweep, folders_of([found]))
     rows = results if whole else sweep
     rows = with_costs(rows, tariff) if tariff else rows
-    show(summarise(given={}), rows, Format(output), folder, limits=limits_document(limits))
+    summary, keys = summarise(given={}), dict[str, object](limits=limits_document(limits))
+    if tuning:
+        summary.details.insert(0, best_line(tuning))
+        keys |= best_document(tuning)
+    show(summary, rows, Format(output), folder, **keys)
 
 
 def _sizes(predict: str | None) -> tuple[int, ...]:

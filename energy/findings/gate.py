@@ -12,6 +12,7 @@ from energy.findings.pooling import Estimate, one_run_each, ratio_of, replicates
 from energy.findings.selection import key_text
 from energy.findings.setups import differ
 from energy.flags import VOIDS, flag_named, with_effect
+from energy.results.columns import DEVICE_SETTINGS
 from energy.results.rows import Row, flags_of, load_key, measured
 from energy.results.sweeps import load_name
 from energy.words import count, listed
@@ -21,7 +22,7 @@ SURE = 0.90  # a build passes once a clear regression is ruled out with this con
 LEAST_MARGIN_PCT = 5.0  # a clear regression is twice the limit, and at least this far above it
 # The work, the machine and the meter. Software and weights are free to differ.
 _SAME = (
-    *("boundary", "meter", "device", "n_devices", "power_limit_w", "conditions", "model"),
+    *("boundary", "meter", "device", "n_devices", *DEVICE_SETTINGS, "conditions", "model"),
     *("workload", "prompt_tokens", "new_tokens", "asked_prompt_tokens", "asked_new_tokens"),
     *("prompts_sha256", "prompt_set", "power_mode"),
 )

@@ -66,6 +66,11 @@ class Recorder:
         with self._lock:
             return [meter.conditions() for meter in self.meters]
 
+    def has_other_users(self) -> bool:
+        with self._lock:
+            self.poll()
+            return any(meter.has_other_users() for meter in self.meters)
+
     def conditions_with(self, machine: MachineWatch) -> Conditions:
         """The machine's and all the meters' in one."""
         each = [machine.conditions(), *self.conditions()]

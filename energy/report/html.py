@@ -67,7 +67,7 @@ def write_text(path: Path, text: str) -> None:
 def write_run_page(folder: Path, results: pd.DataFrame) -> None:
     """Write the run folder's report.html, unless the run is complete and has an up-to-date one."""
     path = folder / PAGE
-    with _optional_page():
+    with optional_page():
         manifest = read_manifest(folder)
         fresh = path.exists() and path.stat().st_mtime_ns >= (folder / MANIFEST).stat().st_mtime_ns
         if (
@@ -85,7 +85,7 @@ def write_run_page(folder: Path, results: pd.DataFrame) -> None:
 
 
 def write_watch_page(folder: Path, findings: Findings, summary: Summary) -> None:
-    with _optional_page():
+    with optional_page():
         from energy.report.plots.traffic import watch_plots
 
         methods = methods_of(findings.described, {})
@@ -93,7 +93,7 @@ def write_watch_page(folder: Path, findings: Findings, summary: Summary) -> None
 
 
 @contextmanager
-def _optional_page() -> Iterator[None]:
+def optional_page() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the measurements are stored, and a page can be made again

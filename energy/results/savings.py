@@ -70,6 +70,12 @@ def summarise_rows(rounds: Iterable[Row]) -> list[Row]:
     return results
 
 
+def ratios_by_round(rounds: list[Row], baseline: list[Row]) -> list[tuple[float, float]]:
+    """Of energy per token and of speed at one load, each with half the width of its interval."""
+    one, other = (_pool([_complete(row.copy()) for row in rows]) for rows in (rounds, baseline))
+    return [_ratio(one.energies, other.energies), _ratio(one.speeds, other.speeds)]
+
+
 def half_width(values: list[float]) -> float:
     """Half the width of Student's 95% interval for the mean; NaN for a single value."""
     if len(values) < 2:

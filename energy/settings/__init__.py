@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 from energy.settings import private
 from energy.settings.batches import parse_batches, parse_rates
 from energy.settings.kinds import (
+    Clock,
     Count,
     Dtype,
     EngineOptions,
@@ -19,6 +20,7 @@ from energy.settings.kinds import (
     Names,
     Option,
     Positive,
+    PowerLimit,
     Seconds,
     Seed,
     Switch,
@@ -218,7 +220,23 @@ class Settings:
             may_change=True,
         ),
     ] = 90.0
+    power_limit: Annotated[
+        PowerLimit | None,
+        Option(
+            "WATTS",
+            "Lower each metered GPU's power limit meanwhile: 250, or 70% of the present one.",
+            incidental=True,
+        ),
+    ] = None
+    gpu_clock: Annotated[
+        Clock | None,
+        Option("MHZ", "Hold each metered GPU to this clock meanwhile (NVIDIA).", incidental=True),
+    ] = None
     resumed: bool = False  # no option: `mode` is then the one that the run's engine chose
+
+    @property
+    def changes_gpus(self) -> bool:
+        return bool(self.power_limit or self.gpu_clock)
 
     @property
     def engine_options(self) -> dict[str, str]:

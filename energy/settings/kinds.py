@@ -51,6 +51,18 @@ def _dtype(value: object) -> str:
     return _DTYPE_ALIASES.get(str(value), str(value).removeprefix("torch."))
 
 
+def _power_limit(value: object) -> str:
+    """`250` or `70%`, so that equal values read alike."""
+    match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)\s*(%|w|watts?|)", str(value).strip().lower())
+    if not match or not 0 < float(match[1]) <= (100 if match[2] == "%" else 1e5):
+        raise ValueError
+    return f"{float(match[1]):g}{'%' if match[2] == '%' else ''}"
+
+
+def _megahertz(value: object) -> str:
+    return str(value).strip().lower().removesuffix("mhz")
+
+
 def _engine_options(value: Any) -> tuple[str, ...]:
     """KEY=VALUE texts in the order of their keys, so that equal set-ups read alike."""
     if isinstance(value, Mapping):
@@ -83,6 +95,12 @@ Count = Annotated[int, Field(ge=1, le=_MOST), Wanted(f"a whole number from 1 to 
 Seed = Annotated[int, Field(ge=0, le=_MOST), Wanted(f"a whole number from 0 to {_MOST}")]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Wanted("a number above 0")]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), Wanted("0 or more seconds")]
+PowerLimit = Annotated[
+    str, BeforeValidator(_power_limit), Wanted("watts, as in 250, or a share up to 100%, as in 70%")
+]
+Clock = Annotated[
+    int, Field(ge=1, le=_MOST), BeforeValidator(_megahertz), Wanted("whole megahertz, as in 1200")
+]
 Dtype = Annotated[
     Literal["auto", "float32", "float16", "bfloat16"],
     BeforeValidator(_dtype),

@@ -7,7 +7,7 @@ from typing import Literal
 
 from energy.errors import EnergyError
 from energy.readers.files import is_table_name
-from energy.store.folder import MANIFEST, POWER, RESULTS, WATCH, WINDOWS
+from energy.store.folder import MANIFEST, POWER, RESULTS, TUNE, WATCH, WINDOWS
 from energy.watch.folder import holds_watch
 
 DESCRIPTOR = "datapackage.json"
@@ -55,5 +55,5 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Input]:
             continue
         if path.is_dir():
             yield from _walk(path, seen)
-        elif is_table_name(path):
+        elif is_table_name(path) and path.name != TUNE:
             yield Input("table", path)

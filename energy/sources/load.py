@@ -26,7 +26,7 @@ from energy.sources.runs import (
     with_own_names,
     without_copies,
 )
-from energy.sources.shipped import shipped_ids, shipped_rows
+from energy.sources.shipped import shipped_ids, shipped_rows, shipped_series
 from energy.store.folder import MANIFEST, RESULTS, WATCH
 from energy.store.place import how_to_resume
 from energy.watch.folder import holds_watch, open_watch
@@ -47,7 +47,10 @@ def load(source: str | PathLike[str] | None = None, run: str | None = None) -> p
 
 def open_run(source: str, run: str | None = None) -> OpenedRun:
     """For commands that speak of a single run."""
-    runs = open_source(source)
+    return one_run(open_source(source), source, run)
+
+
+def one_run(runs: list[OpenedRun], source: str, run: str | None) -> OpenedRun:
     if run is None and len(runs) > 1:
         raise UsageError(f"{source} holds several runs.", _choices(runs))
     return runs[0] if run is None else _named(runs, run)
@@ -90,6 +93,9 @@ def open_source(source: Source) -> list[OpenedRun]:
         return runs_in(flag_rows(summarise_rows(rounds)), path)
     if rows := shipped_rows(str(source)):
         return runs_in(rows)
+    series = shipped_series(str(source))
+    if series and all(row["run_id"].startswith(f"{source}-") for row in series):
+        return runs_in(series)
     close = get_close_matches(str(source), shipped_ids(), 1)
     raise EnergyError(
         f"There is no file, folder or shipped run called {source}.",

@@ -18,6 +18,7 @@ from energy.sources.runs import read_run
 from energy.store.folder import MANIFEST
 
 REFERENCE, MEASURED = "reference", "measured"
+_SETTING = re.compile(r"-(\d+w|\d+mhz|stock-clock)$")
 
 
 def shipped_folder() -> Path:
@@ -28,6 +29,13 @@ def shipped_folder() -> Path:
 def shipped_rows(run_id: str | None = None) -> list[Row]:
     """Others' figures, flagged `external`, then the runs measured with this tool; or one run."""
     return flag_rows(summarise_rows(row for row in _stored() if run_id in (None, row["run_id"])))
+
+
+def shipped_series(name: str) -> list[Row]:
+    """The runs that share this name, or this run's, but for a power limit or a clock."""
+    series = _SETTING.sub("", name)
+    rows = (row for row in _stored() if _SETTING.sub("", row["run_id"]) == series != row["run_id"])
+    return flag_rows(summarise_rows(rows))
 
 
 def shipped_ids() -> list[str]:

@@ -20,6 +20,7 @@ from energy.store.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST, POWER, WINDOWS, RESULTS = "run.json", "power.csv", "windows.csv", "results.csv"
 WATCH = "watch.json"  # in place of the manifest, in the folder of a watch
+TUNE = "tune.json"  # beside the run folders of a tune
 STUDY = "study.toml"  # in the runs of a study: what may be published of its file
 POWER_FIELDS = ["part", "meter", "rail", "time_s", "watts", "seconds"]
 WINDOW_FIELDS = [

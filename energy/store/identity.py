@@ -100,7 +100,8 @@ def _power_limits(manifest: Manifest) -> Iterator[tuple[str, Any]]:
     """Whichever boards had them. A laptop moves its own with the load, so that is no set-up."""
     parts = [part for part in manifest.parts if not part.discarded]
     described = [manifest.columns, *(sensor.columns for part in parts for sensor in part.sensors)]
-    if any(columns.get("device_class") == "laptop" for columns in described):
+    is_laptop = any(columns.get("device_class") == "laptop" for columns in described)
+    if is_laptop and not manifest.settings.get("power_limit"):
         return
     limits = {
         float(value)

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from energy.errors import EnergyError
 from energy.settings.options import OPTIONS, option_name
-from energy.store.folder import MANIFEST, POWER, WATCH, WINDOWS, read_manifest
+from energy.store.folder import MANIFEST, POWER, TUNE, WATCH, WINDOWS, read_manifest
 from energy.store.writer import writing
 from energy.words import listed
 
@@ -106,4 +106,4 @@ def _left_by_a_crash(path: Path) -> bool:
     if path.name in (POWER, WINDOWS):
         with path.open("rb") as file:
             return file.readline()[:5] in (b"", b"part,") and not file.read(1)
-    return path.name in (LOCK, f".{MANIFEST}.new", f".{WATCH}.new")
+    return path.name in (LOCK, f".{MANIFEST}.new", f".{WATCH}.new", f".{TUNE}.new")

@@ -1,12 +1,14 @@
 """A study from its file to its results: `energy.run_study`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from energy.control import SharedGuard, find_control
 from energy.errors import UsageError
 from energy.report.html import PAGE, write_run_page
 from energy.sources.runs import OpenedRun, read_run, results_table
@@ -117,11 +119,19 @@ def measure_study(
 
             run_on_slurm(left, out, queue, observer)
         else:
-            with out.measuring_lock(observer) as keep_open:
-                for run in left:
-                    observer.starting(run.name)
-                    observer.ended(run.name, out.measure(run.name, run.given, observer, keep_open))
+            _measure_here(left, out, observer)
         return _outcome(out, runs, text)
+
+
+def _measure_here(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> None:
+    changes_gpus = any(run.settings.changes_gpus for run in runs)
+    shared = find_control().shared_guard() if changes_gpus else nullcontext(SharedGuard())
+    with out.measuring_lock(observer) as lock, shared as guard:
+        for run in runs:
+            observer.starting(run.name)
+            failure = out.measure(run.name, run.given, observer, [*lock, *guard.keep_open])
+            guard.restore()
+            observer.ended(run.name, failure)
 
 
 def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:

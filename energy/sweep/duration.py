@@ -12,6 +12,7 @@ from energy.sweep.warm_up import least_warm_up_s
 from energy.workloads import workload_of
 
 SETTLE_S = 0.3  # beyond the sensor's lag, for clocks to follow a change of load
+NEW_SETTING_S = 3.0  # likewise, for the work to follow a change of limit or clock
 IDLE_S = 2.0
 USUAL_CLIMB = 128  # where `--batch auto` is taken to end
 

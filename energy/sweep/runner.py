@@ -6,18 +6,21 @@ from dataclasses import replace
 from functools import partial
 from time import perf_counter
 
-from energy.backend import Conditions, Engine, Pace, Visit, meter_traits
+from energy.backend import Conditions, Pace, Visit, meter_traits
 from energy.errors import TooLarge
 from energy.machine import MachineWatch
 from energy.metering.device_state import state_columns, waits_for_host
 from energy.metering.recorder import Recorder
 from energy.power.checks import counted_j
+from energy.power.trace import Span
 from energy.results.quality import is_not_raised
 from energy.results.rows import flags_of, rows_of
 from energy.settings import Settings
 from energy.settings.batches import FIRST_SIZES
 from energy.store.folder import WindowRow
-from energy.sweep.duration import IDLE_S, SETTLE_S, estimate, warm_up_limit_s
+from energy.sweep.bench import Bench
+from energy.sweep.duration import IDLE_S, NEW_SETTING_S, SETTLE_S, estimate, warm_up_limit_s
+from energy.sweep.hold import meter_of_gpus
 from energy.sweep.ledger import Ledger
 from energy.sweep.observer import Observer
 from energy.sweep.plan import (
@@ -59,27 +62,29 @@ class Runner:
     """Measures the windows that the last part of a run still lacks."""
 
     def __init__(
-        self,
-        settings: Settings,
-        engine: Engine,
-        recorder: Recorder,
-        ledger: Ledger,
-        observer: Observer,
+        self, settings: Settings, bench: Bench, ledger: Ledger, observer: Observer
     ) -> None:
-        self._settings, self._engine, self._recorder = settings, engine, recorder
+        self._settings, self._bench = settings, bench
+        self._engine, self._recorder = bench.engine, bench.recorder
         self._ledger, self._writer, self._observer = ledger, ledger.writer, observer
         self._manifest = ledger.writer.manifest
         self._part = self._manifest.parts[-1]
         self._slow = {name for name in settings.meter if meter_traits(name).sets_window}
-        self._machine = MachineWatch(engine.target)
+        self._machine = MachineWatch(bench.engine.target)
+        self._settle_s = 0.0  # more lead-in, for the next window
 
     def run(self) -> None:
         self._recorder.sink = partial(self._writer.add_readings, self._part.number)
-        if self._next():
-            self._announce()
+        if self._bench.warm_up_s is not None:  # another run has just had its turn
+            self._part.warm_up_s = self._bench.warm_up_s
+            self._settle_s = min(NEW_SETTING_S, self._settings.window)
+        elif self._next():
+            if not self._bench.tunes:  # this run is a small part of a tune
+                self._announce()
             self._conditions()  # those of the loading are no window's
             self._idle()
             self._warm_up()
+            self._bench.warm_up_s = self._part.warm_up_s
         self._rounds()
         while self._recorder.meters and self._ledger.lacks_last_idle():
             self._idle()
@@ -180,6 +185,7 @@ class Runner:
 
     def _visit(self, step: Step) -> None:
         lead_in_s, seconds = self._timing(self._settings.window)
+        lead_in_s, self._settle_s = lead_in_s + self._settle_s, 0.0
         edges = _Edges(self._recorder)
         window = self._engine.window(
             Visit(*step.load, seconds, lead_in_s, edges, self._recorder.reported)
@@ -219,6 +225,11 @@ class Runner:
         row |= {"part": self._part.number, "other_cores": conditions.other_cores}
         spans = self._recorder.spans(row["start_s"], row["end_s"])
         self._recorder.forget(row["end_s"])
+        if self._bench.hold and row["kind"] == "work":
+            meter = meter_of_gpus(self._recorder).sensor()
+            rails = next(iter(meter.boundaries.values()))
+            drawn = [spans.get((meter.meter, rail), Span()) for rail in rails]
+            flags |= self._bench.hold.flags(drawn, row.get("clock_mhz"), bool(row["batch"]))
         stated = {name: value for name, value in row.items() if value is not None}
         self._ledger.add(stated, spans, flags, conditions.facts)
 

@@ -1,20 +1,18 @@
-"""One start or resume of a run in this process: from loading to a sealed run folder."""
+"""One start or resume of a run in this process: from a loaded engine to a sealed run folder."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from time import perf_counter, time
 from typing import NamedTuple
 
 from energy import machine
-from energy.backend import LOADING_PROGRESS, Backend, Description, Engine, Facts
+from energy.backend import Backend, Description, Engine, Facts
 from energy.errors import EnergyError, TunedPathFailed
 from energy.machine import MachineWatch
-from energy.metering.awake import awake
-from energy.metering.meters import check_reach, recording, with_meters_of
+from energy.metering.meters import with_meters_of
 from energy.metering.recorder import Recorder
 from energy.metering.voids import Voids, asked_for
 from energy.power.sensor import sensors_by_boundary
@@ -27,6 +25,7 @@ from energy.store.derive import read_results
 from energy.store.manifest import Manifest, Part, Status
 from energy.store.writer import RunWriter
 from energy.sweep import resume
+from energy.sweep.bench import Bench, loaded
 from energy.sweep.ledger import Ledger
 from energy.sweep.observer import Observer
 from energy.sweep.runner import Runner
@@ -44,15 +43,22 @@ class Session:
     settings: Settings
     folder: Path | None  # None: a new one under runs/
     manifest: Manifest | None = None  # of the run to continue, whose lock the caller holds
+    may_fall_back: bool = True  # not where other runs have been measured on this path
 
     def run(self, observer: Observer) -> Ending:
+        with loaded(self.backend, self.settings, observer) as bench:
+            return self.measure(bench, observer)
+
+    def measure(self, bench: Bench, observer: Observer) -> Ending:
         """Measure what the run lacks."""
+        engine, description, recorder = bench.engine, bench.description, bench.recorder
+        if bench.hold:
+            bench.hold.apply(self.settings)
         with ExitStack() as stack:
-            engine = stack.enter_context(closing(self.backend.engine(self.settings)))
-            stack.enter_context(awake())
-            description, recorder = _load(stack, self, engine, observer)
             settings = with_meters_of(recorder, self.settings)
             columns = _columns(settings, description, recorder)
+            if bench.hold and bench.hold.clock_mhz:  # a limit is read back, as a condition
+                columns["gpu_clock_mhz"] = bench.hold.clock_mhz
             facts = _facts(settings, description)
             conditions = recorder.conditions_with(MachineWatch(engine.target))
             boundary, main = next(iter(sensors_by_boundary(recorder.sensors()).items()), ("", None))
@@ -74,13 +80,16 @@ class Session:
             else:
                 folder, manifest = _begin(stack, self.folder, settings, description, columns, facts)
                 manifest.meter_named = bool(self.settings.meter)
-            _add_part(manifest, part, description, engine.target.gpu_uuids or conditions.cards)
+            if folder not in bench.folders:  # or else its last part goes on
+                _add_part(manifest, part, description, engine.target.gpu_uuids or conditions.cards)
+            bench.folders.add(folder)
+            manifest.status, manifest.sha256, manifest.seal = "running", {}, None
             writer = stack.enter_context(closing(RunWriter(folder, manifest)))
             writer.save_manifest()
             observer.writing(folder)
             ledger = Ledger(writer, engine.target, voids, observer.say, self._unchecked(engine))
-            runner = Runner(settings, engine, recorder, ledger, observer)
-            return _measure(runner, recorder, writer, observer)
+            runner = Runner(settings, bench, ledger, observer)
+            return _measure(runner, recorder, writer, observer, self.may_fall_back)
 
     def _voids(self, description: Description, boundary: str) -> Voids:
         own = self.settings
@@ -99,29 +108,6 @@ class Session:
             return {"wrong_device", "frozen"}  # to name this backend is to name its meter
         # Other programs can hold a CPU at its limit, but our own work cannot be elsewhere.
         return {"wrong_device"} if engine.target.kind == "cpu" and not self.settings.url else set()
-
-
-def _load(
-    stack: ExitStack, session: Session, engine: Engine, observer: Observer
-) -> tuple[Description, Recorder]:
-    """The meters start first, so that a missing sensor is found before a long download."""
-    meters, say = stack.enter_context(ExitStack()), cache(observer.say)  # each message once
-    settings, backend, target = session.settings, session.backend, engine.target
-    check_reach(target, settings)
-    recorder = None
-    if backend.meters:  # or else only the loaded engine can tell which are needed
-        recorder = meters.enter_context(recording(target, settings, backend, say))
-    observer.doing(f"Loading {private.model_name(settings.model or 'the model')}")
-    stack.callback(LOADING_PROGRESS.reset, LOADING_PROGRESS.set(observer.doing))
-    description = engine.load()
-    if not recorder or engine.target != target:
-        meters.close()
-        recorder = meters.enter_context(recording(engine.target, settings, backend, say))
-    metered = max((int(s.columns.get("n_devices", 0)) for s in recorder.sensors()), default=0)
-    if 0 < metered < (used := int(description.facts.get("gpus_used") or 0)):
-        say(f"The work uses {used} GPUs and the meter sees {metered}, so the energy is too low.")
-        description = replace(description, flags=description.flags | {"unmetered_gpus"})
-    return description, recorder
 
 
 def _begin(
@@ -174,16 +160,21 @@ def _add_part(
     flags = {*manifest.flags, *description.flags}
     if len({p.card for p in manifest.parts if p.card and not p.discarded}) > 1:
         flags.add("other_card")
-    manifest.flags, manifest.status = sorted(flags), "running"
-    manifest.sha256, manifest.seal = {}, None
+    manifest.flags = sorted(flags)
 
 
-def _measure(runner: Runner, recorder: Recorder, writer: RunWriter, observer: Observer) -> Ending:
+def _measure(
+    runner: Runner, recorder: Recorder, writer: RunWriter, observer: Observer, may_fall_back: bool
+) -> Ending:
     try:
         runner.run()
     except BaseException as error:
         recorder.detach()
-        if isinstance(error, TunedPathFailed) and _may_fall_back(writer.manifest, error):
+        if (
+            may_fall_back
+            and isinstance(error, TunedPathFailed)
+            and _is_free(writer.manifest, error)
+        ):
             observer.say(f"{error.cause} Starting again on the {error.next_mode} path.")
             _fall_back(writer.manifest, error)
             writer.save_manifest()
@@ -198,7 +189,7 @@ def _measure(runner: Runner, recorder: Recorder, writer: RunWriter, observer: Ob
     return Ending(writer.folder)
 
 
-def _may_fall_back(manifest: Manifest, error: TunedPathFailed) -> bool:
+def _is_free(manifest: Manifest, error: TunedPathFailed) -> bool:
     """What the user named never turns into something else."""
     return manifest.settings.get("mode") == "auto" and error.next_mode != manifest.mode
 

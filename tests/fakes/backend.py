@@ -8,13 +8,14 @@ import math
 import os
 import signal
 from dataclasses import replace
+from pathlib import Path
 from time import perf_counter, sleep
 
 from energy.backend import Backend, Conditions, Description, Meter, Target
 from energy.errors import EnergyError, TooLarge, TunedPathFailed
 from energy.power.sensor import Reading, Sensor
 from energy.sweep.steady import steady_window
-from fakes import nvml
+from fakes import nvml, tunable
 
 IDLE_W = 10.0
 _history = [(0.0, IDLE_W)]  # each change of the true power
@@ -57,6 +58,9 @@ class FakeEngine:
         self._worked_s = 0.0
 
     def load(self):
+        if _behaviour("loads"):  # a file that counts them
+            with Path(_behaviour("loads")).open("a") as file:
+                file.write(f"{os.getpid()}\n")
         columns = {"device": _behaviour("device", "Simulated device"), "n_devices": 1}
         columns |= {"engine": f"fake/{self._mode}", "precision": "bf16"}
         columns, facts = columns | _behaviour("columns", {}), _behaviour("facts", {})
@@ -70,16 +74,18 @@ class FakeEngine:
             raise TunedPathFailed("The capture failed.")
         if visit.batch == _behaviour("lost_at"):
             raise EnergyError("The GPU was lost.")
-        step_s = 0.002 * max(1, visit.batch / 16)
+        step_s, watts = 0.002 * max(1, visit.batch / 16), true_watts(visit.batch)
+        if _behaviour("gpu"):
+            step_s, watts = tunable.GPUS[_behaviour("gpu")].at(visit.batch, *nvml.setting())
         cold, warms_in_s = _behaviour("cold", 0), _behaviour("warms_in_s", 1)
 
         def run(steps):
             if cold:  # it starts this share too low, and warms as it works
-                draw(true_watts(visit.batch) * (1 - cold * math.exp(-self._worked_s / warms_in_s)))
+                draw(watts * (1 - cold * math.exp(-self._worked_s / warms_in_s)))
             self._worked_s += steps * step_s
             sleep(steps * step_s)
 
-        draw(true_watts(visit.batch))
+        draw(watts)
         try:
             return steady_window(_signalling(visit), run, 10, visit.batch)
         finally:

@@ -4,7 +4,8 @@
  * on. GPU i draws (i + 1) times that, and is on PCI bus i + 1. `option` reads other variables.
  * The same name with ".clients" added names a file of "C|G|M board pid percent" lines: the compute,
  * graphics and MPS processes. Without it, each board has PROCESSES, the first being the caller.
- * It has no function that changes a setting, so calling one fails.
+ * With ".settings" added, it names the log of "L|C board value" lines: each power limit (mW) and
+ * clock (0 is free) that was set. Without SETTABLE, an attempt to set one aborts the process.
  */
 #include <math.h>
 #include <stdio.h>
@@ -13,8 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, LOST = 15, UNKNOWN = 999 };
-enum { MIG_HANDLE = 100, MOST_CLIENTS = 64 };
+enum { OK = 0, INVALID = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, LOST = 15, UNKNOWN = 999 };
+enum { MIG_HANDLE = 100, MOST_CLIENTS = 64, LOWEST_MHZ = 210, HIGHEST_MHZ = 1980, STEP_MHZ = 15 };
 typedef struct {
   unsigned id, scope;
   long long timestamp, latency;
@@ -67,7 +68,69 @@ int nvmlDeviceGetArchitecture(long gpu, unsigned *value) { return *value = optio
 int nvmlDeviceGetTemperature(long gpu, int sensor, unsigned *value) { return *value = 50, OK; }
 int nvmlDeviceGetPowerSource(long gpu, unsigned *value) { return *value = option("BATTERY", 0), OK; }
 
-int nvmlDeviceGetClockInfo(long gpu, int kind, unsigned *mhz) { return *mhz = 1000 * kind, OK; }
+static FILE *settings(const char *mode) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s.settings", getenv("FAKE_NVML_LOAD"));
+  return option("SETTABLE", 0) ? fopen(path, mode) : NULL;
+}
+
+static unsigned setting(long gpu, char wanted, unsigned last) {
+  char kind;
+  unsigned board, value;
+  FILE *file = settings("r");
+  while (file && fscanf(file, " %c %u %u", &kind, &board, &value) == 3)
+    if (kind == wanted && board == gpu - 1) last = value;
+  if (file) fclose(file);
+  return last;
+}
+
+/* LIMITS and CLOCKS: 1 works, 0 is refused, 2 is accepted and does nothing. */
+static int set(long gpu, char kind, unsigned value, int is_valid) {
+  if (!option("SETTABLE", 0)) abort();
+  int mode = option(kind == 'L' ? "LIMITS" : "CLOCKS", 1);
+  if (option("NEEDS_ROOT", 0) && !option("AS_ROOT", 0)) return NO_PERMISSION;
+  if (!mode || !is_valid) return mode ? INVALID : NOT_SUPPORTED;
+  usleep(1e6 * option("SET_S", 0));
+  FILE *file = settings("a");
+  if (mode == 1) fprintf(file, "%c %ld %u\n", kind, gpu - 1, value);
+  return fclose(file), OK;
+}
+
+int nvmlDeviceSetPowerManagementLimit(long gpu, unsigned mw) {
+  return set(gpu, 'L', mw, 1000 * option("LEAST_W", 200) <= mw && mw <= 800000);
+}
+
+int nvmlDeviceSetGpuLockedClocks(long gpu, unsigned least, unsigned most) {
+  return set(gpu, 'C', most, LOWEST_MHZ <= least && least <= most && most <= HIGHEST_MHZ);
+}
+
+int nvmlDeviceResetGpuLockedClocks(long gpu) { return set(gpu, 'C', 0, 1); }
+
+int nvmlDeviceGetPowerManagementLimit(long gpu, unsigned *mw) {
+  return *mw = setting(gpu, 'L', 1000 * option("LIMIT_W", 700)), *mw ? OK : NOT_SUPPORTED;
+}
+
+/* The driver would allow more than the limit that the board has. */
+int nvmlDeviceGetPowerManagementLimitConstraints(long gpu, unsigned *least, unsigned *most) {
+  return *least = 1000 * option("LEAST_W", 200), *most = 800000, option("SETTABLE", 0) ? OK : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetSupportedMemoryClocks(long gpu, unsigned *count, unsigned *mhz) {
+  if (!mhz) return *count = 2, TOO_SMALL;
+  return *count = 2, mhz[0] = 2000, mhz[1] = 405, OK;
+}
+
+int nvmlDeviceGetSupportedGraphicsClocks(long gpu, unsigned memory, unsigned *count, unsigned *mhz) {
+  if (memory != 2000) return NOT_FOUND;
+  *count = (HIGHEST_MHZ - LOWEST_MHZ) / STEP_MHZ + 1;
+  for (unsigned i = 0; mhz && i < *count; i++) mhz[i] = HIGHEST_MHZ - STEP_MHZ * i;
+  return mhz ? OK : TOO_SMALL;
+}
+
+int nvmlDeviceGetClockInfo(long gpu, int kind, unsigned *mhz) {
+  if (kind != 1 || !option("SETTABLE", 0)) return *mhz = 1000 * kind, OK;
+  return *mhz = setting(gpu, 'C', 0) ?: HIGHEST_MHZ, OK;
+}
 
 /* Kernels run while it draws more than at rest. */
 int nvmlDeviceGetUtilizationRates(long gpu, unsigned *pct) {
@@ -108,7 +171,7 @@ int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(long part, long *gpu) {
 }
 
 int nvmlDeviceGetEnforcedPowerLimit(long gpu, unsigned *mw) {
-  return *mw = 1000 * option("LIMIT_W", 700), *mw ? OK : NOT_SUPPORTED;
+  return *mw = setting(gpu, 'L', 1000 * option("LIMIT_W", 700)), *mw ? OK : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetCurrentClocksEventReasons(long gpu, unsigned long long *mask) {

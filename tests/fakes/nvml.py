@@ -45,5 +45,20 @@ def remove(pid, load=None):
     path.with_suffix(".new").replace(path)
 
 
+def changes(load=None):
+    """Each limit ("L", board, watts) and clock ("C", board, MHz or 0) that was set, in order."""
+    path = Path(f"{load or os.environ['FAKE_NVML_LOAD']}.settings")
+    lines = map(str.split, path.read_text().splitlines() if path.exists() else [])
+    return [(kind, int(board), int(n) / (1000 if kind == "L" else 1)) for kind, board, n in lines]
+
+
+def setting(board=0, load=None, found_w=None):
+    """The board's limit, and its clock or 0."""
+    last = {kind: value for kind, own, value in changes(load) if own == board}
+    return last.get("L", found_w or float(os.environ.get("FAKE_NVML_LIMIT_W", 700))), last.get(
+        "C", 0
+    )
+
+
 def uuid(board):
     return f"GPU-abcd{board:04}-0000-0000-0000-000000000000"

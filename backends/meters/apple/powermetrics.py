@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from energy.backend import MeterTraits, Target
 from energy.errors import EnergyError, NoSensor
+from energy.machine import has_terminal
 from energy.readers.logs.programs.apple import CHIP, Sample
 from energy.readers.logs.programs.powermetrics import PlistStream
 from energy.settings import Settings
@@ -57,7 +58,7 @@ class PowermetricsMeter(MacMeter):
         try:  # a sudoers rule or a cached password saves the question
             self._start([sudo, "-n", path, *ARGUMENTS])
         except _NoRoot:
-            if not (target.interactive and _has_terminal()):
+            if not (target.interactive and has_terminal()):
                 raise
             if subprocess.run([sudo, "-v", "-p", _PROMPT]).returncode:
                 raise EnergyError(
@@ -108,11 +109,3 @@ class PowermetricsMeter(MacMeter):
         return EnergyError(
             f"powermetrics ended before its first reading.{said}", f"Try {_WITHOUT_ROOT}."
         )
-
-
-def _has_terminal() -> bool:
-    """Is someone there to answer? A background job would hang on the question."""
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        return False

@@ -12,6 +12,7 @@ from . import cards
 from .cards import Card, slots_held_by
 
 STRANGER_BYTES = 512 << 20  # a new window of a desktop holds less
+OTHER_MODEL_BYTES = 2 << 30  # and its compositor or browser less than this
 
 
 class CardUsers:
@@ -45,6 +46,12 @@ class CardUsers:
         if self._follows:
             self.used |= slots_held_by(self._work) or set()
         self._shared |= slots_held_by(newcomers - self._work, STRANGER_BYTES) or set()
+
+    def has_others(self) -> bool:
+        """Now, and by every process that can be read, so only before the work begins."""
+        others = _pids() - self._work - self._family.pids() if self._work else set()
+        held = slots_held_by(others, OTHER_MODEL_BYTES) or set()
+        return bool(self._unrested) or any(held.intersection(c.slots) for c in self._cards)
 
     def flags(self) -> set[str]:
         """For the time since the last call."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from energy import machine
-from energy.backend import Conditions, Meter, MeterTraits, Target
+from energy.backend import Conditions, Facts, Meter, MeterTraits, Target
 from energy.errors import EnergyError, NoSensor, UsageError
 from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
@@ -90,7 +90,16 @@ class HwmonMeter(Meter):
         marks = (machine.read_value(c.folder / "unique_id") or c.slots[0] for c in self._cards)
         with self._lock:
             stuck = self._rails.flags(math.inf if any(c.asleep for c in self._cards) else STUCK_S)
-        return Conditions(stuck | self._users.flags(), cards=tuple(marks))
+        limits: Facts = {f"{next(iter(c.rails))}_power_limit_w": c.limit_w for c in self._cards}
+        return Conditions(stuck | self._users.flags(), limits, tuple(marks))
+
+    def gpu_ids(self) -> tuple[str, ...]:
+        is_elsewhere = "wrong_device" in self._flags or self._target.kind == "cpu"
+        return tuple(c.folder.name for c in self._cards if c.backend == "rocm" and not is_elsewhere)
+
+    def has_other_users(self) -> bool:
+        self._users.watch(self._watts, at_once=True)
+        return self._users.has_others()
 
     def synchronise(self) -> None:
         wait_for_torch()

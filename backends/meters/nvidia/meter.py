@@ -119,6 +119,13 @@ class NvmlMeter(Meter):
         flags = frozenset(self._users.flags()).union(*(found.flags for found in each))
         return Conditions(flags, facts, tuple(board.uuid for board in self._boards))
 
+    def gpu_ids(self) -> tuple[str, ...]:
+        is_elsewhere = "wrong_device" in self.sensor().flags
+        return () if is_elsewhere else tuple(board.uuid for board in self._boards)
+
+    def has_other_users(self) -> bool:
+        return self._users.has_others()
+
     def synchronise(self) -> None:
         wait_for_torch()
 

@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from time import perf_counter, time
 
+import psutil
+
 from energy import machine
 from energy.backend import Target
 from energy.metering.recorder import POLL_S
@@ -91,6 +93,22 @@ class Users:
             tally.restart()
         self._since_s = time()
         return flags
+
+    def has_others(self) -> bool:
+        """Even one at rest would wake under our limit. A desktop's own programs do not count."""
+        self._due_s = 0.0
+        self.watch()
+        self._look()
+        for uuid, tally in self._tallies.items():
+            listed = self._clients.compute.get(uuid, set()) - self._work - {os.getpid()}
+            listed -= self._clients.graphics.get(uuid, set())
+            if in_container() and not self._own_ids and not all(map(psutil.pid_exists, listed)):
+                crowded = len(listed) > len(self._work)  # these may be the work's ids on the host
+            else:
+                crowded = bool(listed)
+            if not tally.rested or (crowded and not self._target.presumed):
+                return True
+        return False
 
     def _look(self) -> None:
         self._clients = Clients.now()

@@ -13,7 +13,7 @@ from energy.flags import flag_named
 from energy.power.sensor import sensors_by_boundary
 from energy.report.text import subject
 from energy.report.text.subject import each
-from energy.results.columns import LOADS
+from energy.results.columns import DEVICE_SETTINGS, LOADS
 from energy.results.recorded import facts_in
 from energy.results.rows import Row, by_run, flags_of, known, measured
 from energy.store.derive import counted
@@ -28,6 +28,7 @@ _SETTINGS = {
     "threads": "a thread count of {}",
     "power_mode": "the power mode {}",
     "power_limit_w": "a power limit of {} W",
+    "gpu_clock_mhz": "a GPU clock of at most {} MHz",
 }
 
 
@@ -54,8 +55,8 @@ def protocol_sentences(
 
 def _facts(row: Row, manifest: Manifest | None) -> dict[str, Any]:
     """A folder has versions in full, where the set-up has only their lasting part."""
-    limit = {"power_limit_w": row["power_limit_w"]} if known(row["power_limit_w"]) else {}
-    facts = {**facts_in(row["setup"]), **limit}
+    limits = {name: row[name] for name in DEVICE_SETTINGS if known(row[name])}
+    facts = {**facts_in(row["setup"]), **limits}
     whole = manifest.facts if manifest else {}
     return facts | {name: whole[name] for name in ("python", "os") if name in whole}
 

@@ -1,0 +1,44 @@
+"""Energy against speed, under each power limit or clock."""
+
+import numpy as np
+
+from energy.findings.tuning import CLOCK, Tuning
+from energy.report.plots.layout import Layout
+from energy.report.plots.style import GREY, Plot, Style, line_style, styled
+from energy.report.text import subject
+from energy.report.text.tuning import basis, in_setting_order, start_text, trial_text
+from energy.words import count, item
+
+
+@styled()
+def draw_tuning(tuning: Tuning) -> Plot:
+    """As shares of the start, so that batch sizes share one panel."""
+    starts = tuning.starts
+    legend = []
+    for index, start in enumerate(starts):
+        best = tuning.best(start)
+        name = f"batch {count(start['batch'])}: {trial_text(best) if best.changes else 'no gain'}"
+        legend.append((name, line_style(index)))
+    key = "A ring marks the cheapest setting within the slowdown; dashes join clocks."
+    notes = [f"{key} {basis(tuning)}", *subject.caption(starts)]
+    title = f"Energy against speed, in percent of {start_text(tuning)}"
+    plot, (axes, *_) = Layout(title, notes, "; ".join(subject.marks(starts)), legend).stacked(None)
+
+    for start, (_, style) in zip(starts, legend, strict=True):
+        trials, best = in_setting_order(tuning, start), tuning.best(start)
+        for is_clock in (False, True):
+            line = [t for t in trials if not t.changes or (CLOCK in t.changes) == is_clock]
+            shares = 100 * np.array([(trial.speed.value, trial.energy.value) for trial in line])
+            own: Style = {"linestyle": "--" if is_clock else "-", "markersize": 4}
+            axes.plot(*shares.T, **style | own)
+        if best.changes:
+            (x, *x_ends), (y, *y_ends) = 100 * np.array([best.speed, best.energy])
+            axes.plot(x_ends, [y, y], [x, x], y_ends, color=style["color"])
+            axes.plot(x, y, "o", color=style["color"], markersize=11, markerfacecolor="none")
+    least_pct = 100 - tuning.max_slowdown_pct
+    axes.axvline(least_pct, color=GREY, linestyle=":")
+    allowed = f" {count(tuning.max_slowdown_pct)}% slower"
+    axes.text(least_pct, 0.98, allowed, color=GREY, va="top", transform=axes.get_xaxis_transform())
+    axes.set(xlabel="Speed (%)", ylabel=f"Energy per {item(starts[0]['workload'])} (%)")
+    axes.margins(0.06, 0.12)
+    return plot

@@ -1,0 +1,85 @@
+"""What a tune measures next: limits first, then clocks, then the winners against the start."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from energy.findings.tuning import CLOCK, LIMIT, Trial, Tuning
+from energy.results.rows import Row, first_known
+from energy.tune.folder import SEARCH, START, Plan, Planned, rounds_of
+from energy.tune.search import LEAST_STEP, Curve, next_value
+
+MOST_SETTINGS = 7  # besides the starting one; the last is kept for a winner that proves too slow
+MORE_CAUTION_PCT = 0.5  # after each of those
+OVER_LIMIT = 1.1  # a GPU that draws this share of its limit can go no lower under one
+
+
+def next_try(
+    folder: Path,
+    plan: Plan,
+    tuning: Tuning,
+    limits_w: Sequence[float],
+    clocks_mhz: Callable[[], Sequence[float]],
+) -> Planned | None:
+    """Clocks are asked for only if they are needed, since that resets them."""
+    tried, most = plan.stage(SEARCH)[1:], MOST_SETTINGS - (plan.last_stage == SEARCH)
+    draws = rounds_of(folder / START, "gpu")
+    curves: dict[str, dict[int, Curve]] = {LIMIT: {}, CLOCK: {}}
+    for start in tuning.starts:
+        batch = int(start["batch"])
+        if tuning.is_settled(start) or sum(batch in run.batches for run in tried) >= most:
+            continue
+        trials, rounds = tuning.trials_at(start), draws.get(batch, [start])
+        draw_w = fmean(row["power_w"] for row in rounds) / first_known(start["n_devices"], 1)
+        curve = limit_curve(start, trials, draw_w)
+        if limits_act(curve, draw_w, limits_w, tuning.max_slowdown_pct):
+            curves[LIMIT][batch] = curve
+        elif clocks := clocks_mhz():
+            seen_mhz = max(row.get("clock_mhz") or clocks[-1] for row in rounds)
+            curves[CLOCK][batch] = Curve(min(seen_mhz, clocks[-1]), _points(trials, CLOCK))
+    aim_pct = max(tuning.max_slowdown_pct - MORE_CAUTION_PCT * plan.last_stage, 0)
+    for name, by_batch in curves.items():
+        had = [run.changes[name] for run in tried if name in run.changes]
+        if not by_batch or len(had) >= most:
+            continue
+        options = [v for v in (limits_w if name == LIMIT else clocks_mhz()) if v not in had]
+        if value := next_value(options, list(by_batch.values()), aim_pct):
+            batches = (b for b, curve in by_batch.items() if curve.is_open(value, aim_pct))
+            return Planned(SEARCH, tuple(batches), {name: value})
+    return None
+
+
+def limit_curve(start: Row, trials: Sequence[Trial], draw_w: float) -> Curve:
+    """Limits begin to act at the draw, or above it where the mean stays under those tried."""
+    points = _points(trials, LIMIT)
+    shares = [speed * energy for speed, energy in points.values()]
+    top_w = max([draw_w, *(limit_w / share for limit_w, share in zip(points, shares, strict=True))])
+    return Curve(min(filter(lambda watts: watts > 0, (top_w, start[LIMIT]))), points)
+
+
+def limits_act(
+    curve: Curve, draw_w: float, limits_w: Sequence[float], max_slowdown_pct: float
+) -> bool:
+    """Not once they have gone as low as they can, with half of the slowdown still unused."""
+    lowest_w = min(curve.tried, default=curve.top)
+    speed, energy = curve.tried.get(lowest_w, (1, 1))
+    is_at_end = not limits_w or limits_w[0] > lowest_w - LEAST_STEP * curve.top
+    is_ignored = speed * energy * draw_w > OVER_LIMIT * lowest_w
+    is_slow = 100 * (1 - speed) > max_slowdown_pct / 2
+    return bool(limits_w) and (is_slow or not (is_at_end or is_ignored))
+
+
+def confirmation(plan: Plan, tuning: Tuning) -> list[Planned]:
+    """The runs of the next stage: the start, and each winner at the batch sizes that it won."""
+    won = defaultdict(list)
+    for start in tuning.starts:
+        if (best := tuning.best(start)).changes and not best.confirmed:
+            won[tuple(best.changes.items())].append(int(start["batch"]))
+    stage, every = plan.last_stage + 1, sorted(b for batches in won.values() for b in batches)
+    runs = [Planned(stage, tuple(batches), dict(changes)) for changes, batches in won.items()]
+    return [Planned(stage, tuple(every)), *runs] if runs else []
+
+
+def _points(trials: Sequence[Trial], name: str) -> dict[float, tuple[float, float]]:
+    return {t.row[name]: (t.speed.value, t.energy.value) for t in trials if name in t.changes}
