@@ -2,12 +2,13 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from time import perf_counter, sleep, time
 from typing import Any
+
+import psutil
 
 from energy.control import Control, Gpu, Unsupported
 from energy.errors import EnergyError
@@ -20,7 +21,7 @@ from .record import Record
 RESTORING_S = 2.0  # the guard of a command that was just killed needs less
 _AS_ROOT = (
     "Use an administrator's terminal."
-    if sys.platform == "win32"
+    if psutil.WINDOWS
     else "Use a terminal in which sudo works; in Docker, be root with `--cap-add SYS_ADMIN`."
 )
 
@@ -150,11 +151,12 @@ def _left_behind(gpu_id: str) -> EnergyError | None:
     states = [f"at {gpu.limit_w:g} W in place of {limit_w:g} W"] if limit_w else []
     states += ["with its clock locked"] if found.locked else []
     restore = command([gpu.address], limit_w, (0, 0) if found.locked else None, lasting=False)
-    path = record.path_of(gpu_id)
-    forget = f'del "{path}"' if sys.platform == "win32" else f"sudo rm {shlex.quote(str(path))}"
+    if found.locked:  # nothing but the record's removal can show that it has been freed
+        path = str(record.path_of(gpu_id))
+        restore += f' && del "{path}"' if psutil.WINDOWS else f" && sudo rm {shlex.quote(path)}"
     return EnergyError(
         f"An `energy` command could not restore {gpu.title}, and left it {' and '.join(states)}.",
-        f"Restore it with: {restore} && {forget}",
+        f"Restore it with: {restore}",
     )
 
 

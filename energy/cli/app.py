@@ -56,7 +56,7 @@ class _Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         from energy.control import left_behind  # here, so that `energy --help` need not load it
 
-        for error in left_behind():
+        for error in left_behind() if self.name != "doctor" else ():  # which lists them
             say(f"warning: {error}")
         return super().invoke(ctx)
 

@@ -6,7 +6,8 @@ import pandas as pd
 
 from energy.backend import find_backend, registered
 from energy.cli.options import Format, FormatOption, PrometheusOption, QueryOption
-from energy.cli.printing import emit, labelled, out, print_flags, print_lines
+from energy.cli.printing import emit, labelled, out, print_flags, print_lines, wrap
+from energy.control import left_behind
 from energy.metering import diagnosis
 from energy.metering.diagnosis import Diagnosis
 from energy.results.formats import to_csv, to_json
@@ -28,6 +29,8 @@ def doctor(
     engines = [diagnosis.try_engine(name) for name in registered("engine")]
     auto = find_backend("auto").name
     groups = {"backends": backends, "engines": engines, "meters": meters}
+    if unrestored := [Diagnosis("gpu", False, one.cause, one.remedy) for one in left_behind()]:
+        groups["settings"] = unrestored
     if output is Format.json:
         found = {kind: [asdict(finding) for finding in group] for kind, group in groups.items()}
         emit(to_json({"versions": versions, "auto": auto, **found}))
@@ -41,6 +44,8 @@ def doctor(
         _print_group("Meters", meters)
         out.print()
         print_flags(flag for finding in meters for flag in finding.flags)
+        for one in unrestored:
+            print_lines(["", *wrap(one.detail), one.remedy], "bold")
 
 
 def _print_group(title: str, findings: list[Diagnosis]) -> None:

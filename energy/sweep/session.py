@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter, time
@@ -44,6 +44,7 @@ class Session:
     folder: Path | None  # None: a new one under runs/
     manifest: Manifest | None = None  # of the run to continue, whose lock the caller holds
     may_fall_back: bool = True  # not where other runs have been measured on this path
+    facts: Facts = field(default_factory=dict)  # more of its set-up
 
     def run(self, observer: Observer) -> Ending:
         with loaded(self.backend, self.settings, observer) as bench:
@@ -59,7 +60,7 @@ class Session:
             columns = _columns(settings, description, recorder)
             if bench.hold and bench.hold.clock_mhz:  # a limit is read back, as a condition
                 columns["gpu_clock_mhz"] = bench.hold.clock_mhz
-            facts = _facts(settings, description)
+            facts = _facts(settings, description) | self.facts
             conditions = recorder.conditions_with(MachineWatch(engine.target))
             boundary, main = next(iter(sensors_by_boundary(recorder.sensors()).items()), ("", None))
             voids = self._voids(description, boundary)

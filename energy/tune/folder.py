@@ -33,9 +33,13 @@ class Planned:
     changes: dict[str, PositiveFloat] = field(default_factory=dict)  # by column
 
     @property
+    def stage_name(self) -> str:
+        return f"confirm{self.stage}" if self.stage else "search"
+
+    @property
     def name(self) -> str:
         units = (f"{value:g}{name.rpartition('_')[2]}" for name, value in self.changes.items())
-        return f"{f'confirm{self.stage}' if self.stage else 'search'}-{'-'.join(units) or 'start'}"
+        return f"{self.stage_name}-{'-'.join(units) or 'start'}"
 
 
 @dataclass

@@ -7,6 +7,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from energy.backend import Facts
 from energy.control import Unsupported
 from energy.errors import EnergyError, UsageError
 from energy.findings.tuning import CLOCK, LIMIT, MAX_SLOWDOWN_PCT
@@ -173,7 +174,9 @@ class _Tuner:
 
     def _confirm(self, runs: list[Planned]) -> None:
         """In turns, first and last in turn; two more rounds at a time while an interval is wide."""
-        rounds, number, began_s = self._plan.repeats or LEAST_ROUNDS, 0, perf_counter()
+        begun = max(_next_round(self._folder / run.name) for run in runs) - 1
+        rounds = self._plan.repeats or max(LEAST_ROUNDS, begun + begun % 2)
+        number, began_s = 0, perf_counter()
         while (number := number + 1) <= rounds:
             for run in runs if number % 2 else runs[::-1]:
                 self._measure(run, number, f"Confirming, round {number}:")
@@ -214,7 +217,10 @@ class _Tuner:
             if place.holds_run(folder):
                 stack.enter_context(place.locked(folder))
                 manifest = read_manifest(folder)
-            session = Session(self._backend, settings, folder, manifest, not self._plan.runs[1:])
+            # Runs that share one loading of the model are no replicates of each other.
+            facts: Facts = {"tune_stage": run.stage_name}
+            is_alone = not self._plan.runs[1:]
+            session = Session(self._backend, settings, folder, manifest, is_alone, facts)
             return not session.measure(self._bench, turn).fell_back
 
     def _has_rounds(self, run: Planned, rounds: int) -> bool:

@@ -27,6 +27,7 @@ SETTINGS_ASIDE = {
     # A column or a fact has what really ran:
     *("device", "model", "dtype", "quantize", "mode", "workload", "precision", "params", "meter"),
     *("prompt_tokens", "new_tokens", "label", "engine", "engine_option", "prompts"),
+    *("power_limit", "gpu_clock"),
 }
 
 

@@ -14,7 +14,7 @@ from energy.words import capital, count, energy_unit, figure, item, listed, perc
 MOST_ROWS = 40  # of the table of all settings, in a terminal
 _UNITS = {LIMIT: "W", CLOCK: "MHz"}
 _STARTS = {"tune": "the starting", "stock": "the stock", "highest": "the highest measured"}
-_ONE_RUN = "It is one run against one, so drift between them is in no interval."
+_ONE_RUN = "A setting has only one run, so drift between settings is in no interval."
 _OF_A_SETTING = {"limit_not_reached", "clock_not_held", "throttled"}
 
 
@@ -57,8 +57,7 @@ def finding(tuning: Tuning) -> str:
 def basis(tuning: Tuning) -> str:
     if tuning.basis != "tune":
         replicated = all(len(replicates_of(trial.row)) > 1 for trial in tuning.trials)
-        runs = "Intervals are between runs." if replicated else _ONE_RUN
-        return f"Each setting is held against {start_text(tuning)}. {runs}"
+        return "Intervals are between each setting's runs." if replicated else _ONE_RUN
     rounds = {count(t.row["repeats"]) for t in tuning.trials if t.confirmed}
     text = "Each setting was tried once, against the starting one before and after it."
     if rounds:
@@ -93,15 +92,14 @@ def _verdict(tuning: Tuning, start: Row) -> str:
     kinds = {LIMIT: "a limit of {} W", CLOCK: "a clock of {} MHz"}
     setting = listed(kinds[name].format(count(value)) for name, value in best.changes.items())
     saving = best.saving_pct
-    interval = f"95% interval {percent(saving.low)} to {percent(saving.high)}"
     if not best.saves:
+        interval = f"95% interval {percent(saving.low)} to {percent(saving.high)}"
         return f"{at}, the saving of {setting} is not resolved ({interval}): raise --repeats"
-    notes = [interval] * known(saving.high)
-    notes += ["not confirmed"] * (tuning.basis == "tune" and not best.confirmed)
     saves = f"saves {percent(saving.value)} of the energy per {item(start['workload'])}"
     slowdown = best.slowdown_pct.value
     cost = f"for {percent(slowdown)} of the speed" if slowdown > 0 else "and no speed is lost"
-    return f"{at}, {setting} {subject.noted(saves, '; '.join(notes))} {cost}"
+    doubt = "not confirmed" if tuning.basis == "tune" and not best.confirmed else ""
+    return subject.noted(f"{at}, {setting} {saves} {cost}", doubt)
 
 
 def _is_open(tuning: Tuning, start: Row) -> bool:
@@ -141,7 +139,7 @@ def _grid(tuning: Tuning, trials: list[Trial], title: str, of_all: bool) -> Grid
         words = {
             "best": is_best and of_all,
             "too slow": not tuning.allows(trial),
-            "not confirmed": not of_all and tuning.basis == "tune" and not trial.confirmed,
+            "unconfirmed": not of_all and tuning.basis == "tune" and not trial.confirmed,
         }
         own = [word for word in words if words[word] and trial.changes]
         return ", ".join([*own, *in_order(flags_of(trial.row) & _OF_A_SETTING)])
