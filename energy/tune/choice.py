@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from energy.findings.tuning import CLOCK, LIMIT, Trial, Tuning
+from energy.findings.tuning import CLOCK, LEAST_SAVING_PCT, LIMIT, Trial, Tuning
 from energy.results.rows import Row, first_known
 from energy.tune.folder import SEARCH, START, Plan, Planned, rounds_of
 from energy.tune.search import LEAST_STEP, Curve, next_value
 
 MOST_SETTINGS = 7  # besides the starting one; the last is kept for a winner that proves too slow
 MORE_CAUTION_PCT = 0.5  # after each of those
+NEAR_MISS = 0.08  # of the slowdown allowed: one window that passes it by less may be noise
 OVER_LIMIT = 1.1  # a GPU that draws this share of its limit can go no lower under one
 
 
@@ -73,10 +75,15 @@ def limits_act(
 def confirmation(plan: Plan, tuning: Tuning) -> list[Planned]:
     """The runs of the next stage: the start, and each winner at the batch sizes that it won."""
     won = defaultdict(list)
-    for start in tuning.starts:
-        if (best := tuning.best(start)).changes and not best.confirmed:
-            won[tuple(best.changes.items())].append(int(start["batch"]))
-    stage, every = plan.last_stage + 1, sorted(b for batches in won.values() for b in batches)
+    most_pct = (1 + NEAR_MISS) * tuning.max_slowdown_pct
+    lenient = replace(tuning, max_slowdown_pct=most_pct, trusts_search=True)
+    for start in (start for start in tuning.starts if not tuning.is_settled(start)):
+        best, near_miss = tuning.best(start), lenient.best(start)
+        is_far_cheaper = near_miss.saving_pct.value > best.saving_pct.value + LEAST_SAVING_PCT
+        for trial in (best, near_miss) if is_far_cheaper else (best,):
+            if trial.changes and not trial.confirmed:
+                won[tuple(trial.changes.items())].append(int(start["batch"]))
+    stage, every = plan.last_stage + 1, sorted({b for batches in won.values() for b in batches})
     runs = [Planned(stage, tuple(batches), dict(changes)) for changes, batches in won.items()]
     return [Planned(stage, tuple(every)), *runs] if runs else []
 

@@ -129,4 +129,5 @@ FAKE = Backend(
     defaults={"window": 0.02, "max_time": 1.0, "warm_up": 0.0},
     options=frozenset({"mode", "rate"}),
     models={"decode": "simulated"},
+    own_process=_behaviour("own_process", False),
 )

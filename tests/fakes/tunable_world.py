@@ -2,15 +2,20 @@
 
 import tempfile
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import energy.tune.runner
-import energy_backends.control.control  # noqa: F401 (so that it gets the simulated clock)
+from energy.findings.tuning import LIMIT
 from energy.settings.options import parse_options
-from energy.sources.tunings import tuning_in
+from energy.sources.load import open_source
+from energy.sources.shipped import shipped_rows
+from energy.sources.tunings import find_tuning, tuning_in
 from energy.sweep.observer import Observer
+from energy.tune.choice import next_try
+from energy.tune.folder import Plan
 from fakes import nvml
 from fakes.tunable import GPUS
 from fakes.world import IDLE_W, OPTIONS, World
@@ -48,6 +53,36 @@ class TunableWorld(World):
         slowed = 1 + self.drift * (self.now() - self.began_s) / 60
         self.server.behaviour.step_s = step_s * self._speed * slowed
         self.work.set(self.now(), watts * self._gain)
+
+
+def replay(published):
+    """The search on a published sweep by limit: the tuning that it would have ended with."""
+    plan = Plan(published.max_slowdown_pct, None, (), None, 0)
+    top_w = published.starts[0][LIMIT]
+    limits_w = sorted({t.row[LIMIT] for t in published.trials if t.row[LIMIT] < top_w})
+    found = replace(published, trials=[])
+    while run := next_try(Path("nowhere"), plan, found, limits_w, list):
+        plan.runs.append(run)
+        found.trials.extend(
+            trial
+            for trial in published.trials
+            if trial.changes == run.changes and trial.row["batch"] in run.batches
+        )
+    return found
+
+
+def published_by_limit():
+    """Each shipped sweep by limit, under its name and workload."""
+    sweeps = {
+        (row["run_id"].rpartition("-")[0], row["workload"])
+        for row in shipped_rows()
+        if row[LIMIT] > 0
+    }
+    for name, workload in sorted(sweeps):
+        yield (
+            f"{name}, {workload}",
+            find_tuning(name, open_source(name), None, None, workload, None)[0],
+        )
 
 
 @contextmanager
