@@ -3,8 +3,8 @@
     python benchmarks/tune_accuracy.py [TRIALS [FIRST_SEED]]
 
 Targets: the winner's true saving is within 2 points of the best of all limits and clocks, its true
-slowdown passes 10% by no more than its interval, and 8 settings or fewer are measured. Replayed
-on a published sweep, the search lands within 3 points of that sweep's best.
+slowdown passes the one allowed by no more than its interval, and 8 settings or fewer are
+measured. Replayed on a published sweep, the search lands within 3 points of that sweep's best.
 
 A simulated tune is the whole command on a simulated clock, with the real guard. Each visit's speed
 and power vary by 0.4%, and the GPU slows by 0.2% a minute. tests/fakes/tunable.py has the GPUs.
@@ -25,13 +25,15 @@ from fakes.tunable import GPUS
 from fakes.tunable_world import published_by_limit, replay, tunable_world
 
 TRIALS = 20
-BATCHES = {"1": 1, "1,32": 2, "1..8": 5}  # with the divisor of their trials
+# The batch sizes and the slowdown allowed, with the divisor of their trials
+CASES = {("1", 10): 1, ("1", 5): 2, ("1,32", 10): 2, ("1,32", 5): 4, ("1..8", 10): 5}
 
 
-def one(driver, gpu, batch, seed):
+def one(driver, gpu, case, seed):
+    batch, allowed_pct = case
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with tunable_world(driver, gpu, seed=seed, drift=0.002) as world:
-            tuning = world.tune(batch=batch)
+            tuning = world.tune(allowed_pct, batch=batch)
         rows = []
         for best in map(tuning.best, tuning.starts):
             size, clock_mhz = int(best.row["batch"]), best.changes.get("gpu_clock_mhz", 0)
@@ -42,7 +44,8 @@ def one(driver, gpu, batch, seed):
                 {
                     "gpu": gpu,
                     "batches": batch,
-                    "miss": world.gpu.best_saving_pct(size) - saving,
+                    "allowed": allowed_pct,
+                    "miss": world.gpu.best_saving_pct(size, allowed_pct) - saving,
                     "too_slow": slowdown > tuning.max_slowdown_pct + half,
                     "covered": best.saving_pct.low <= saving <= best.saving_pct.high,
                     "gain": bool(best.changes),
@@ -79,12 +82,10 @@ if __name__ == "__main__":
     ]
     print(f"{len(replayed)} published curves, at worst:", pd.DataFrame(replayed).max().to_dict())
     trials, seed = (*map(int, sys.argv[1:]), 0)[:2] if sys.argv[1:] else (TRIALS, 0)
-    cases = [
-        (gpu, batch) for gpu in GPUS for batch in BATCHES for _ in range(trials // BATCHES[batch])
-    ]
+    cases = [(gpu, case) for gpu in GPUS for case in CASES for _ in range(trials // CASES[case])]
     pool = ProcessPoolExecutor(2, initializer=logging.disable)
     with tempfile.TemporaryDirectory() as folder, pool:
         each = pool.map(partial(one, nvml.build(folder)), *zip(*cases, strict=True), count(seed))
         table = pd.DataFrame([row for rows in each for row in rows])
     print(summary(table, "gpu").round(2).to_string())
-    print(summary(table[table["gpu"] != "flat"], "batches").round(2).to_string())
+    print(summary(table[table["gpu"] != "flat"], "batches", "allowed").round(2).to_string())

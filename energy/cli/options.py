@@ -20,11 +20,7 @@ PLOT_ENDINGS = (".png", ".svg", ".pdf")
 
 
 def option(
-    metavar: str,
-    text: str,
-    *names: str,
-    check: Callable[[str, Any], None] | None = None,
-    parser: Callable[[str], Any] | None = None,
+    metavar: str, text: str, *names: str, check: Callable[[str, Any], None] | None = None
 ) -> Any:
     """`check` gets the option's name and the value, if one is given."""
 
@@ -33,9 +29,7 @@ def option(
             check(parameter.opts[0], value)
         return value
 
-    return typer.Option(
-        *names, metavar=metavar, help=text, show_default=False, callback=checked, parser=parser
-    )
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False, callback=checked)
 
 
 def switch(name: str, text: str) -> Any:

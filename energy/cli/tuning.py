@@ -1,10 +1,13 @@
 """The cheapest power limit or clock, for `energy tune` and `energy report` alike."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
-from energy.cli.options import FileGroup, Format, option
+import typer
+
+from energy.cli.options import FileGroup, Format
 from energy.cli.printing import say
 from energy.cli.results import show, write_files
 from energy.errors import UsageError
@@ -17,22 +20,21 @@ from energy.sources.runs import OpenedRun, folders_of, results_table
 PLOT = "settings"
 
 
-def _check_slowdown(name: str, value: float) -> None:
-    if not 0 <= value < 100:
-        raise UsageError(f"{name} cannot be {value:g}.", "Give a percentage below 100, as in 10.")
-
-
-def _percent(text: str) -> float:
-    return float(text.strip().removesuffix("%"))
+def _slowdown_pct(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (pct := float(text.strip().removesuffix("%"))) < 100:
+            return pct
+    raise UsageError(
+        f"--max-slowdown cannot be {text!r}.", "Give a percentage below 100, as in 10."
+    )
 
 
 SlowdownOption = Annotated[
     float | None,
-    option(
-        "PCT",
-        "How much of the speed a lower limit or clock may cost. Default: 10.",
-        check=_check_slowdown,
-        parser=_percent,
+    typer.Option(
+        metavar="PCT",
+        help="How much of the speed a lower limit or clock may cost. Default: 10.",
+        parser=_slowdown_pct,
     ),
 ]
 

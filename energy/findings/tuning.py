@@ -7,7 +7,7 @@ from typing import Literal
 from energy.findings.pooling import Estimate
 from energy.findings.setups import key_of
 from energy.results.columns import DEVICE_SETTINGS
-from energy.results.rows import Row, known
+from energy.results.rows import Row, first_known, known
 
 LIMIT, CLOCK = DEVICE_SETTINGS
 MAX_SLOWDOWN_PCT = 10.0
@@ -42,8 +42,12 @@ class Trial:
 
     @property
     def saves(self) -> bool:
+        """Enough; if it is confirmed, then even at the low end of its interval."""
         saving = self.saving_pct
-        return saving.value >= LEAST_SAVING_PCT and not (self.confirmed and saving.low <= 0)
+        return (
+            first_known(saving.low if self.confirmed else math.nan, saving.value)
+            >= LEAST_SAVING_PCT
+        )
 
     @property
     def host_w(self) -> float:

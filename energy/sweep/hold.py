@@ -8,8 +8,11 @@ from energy.backend import Meter
 from energy.control import Gpu, Unsupported, find_control
 from energy.errors import EnergyError, UsageError
 from energy.metering.recorder import Recorder
+from energy.power.integrate import Spans
+from energy.power.sensor import Sensor
 from energy.power.trace import Span
 from energy.settings import Settings
+from energy.store.folder import WindowRow
 from energy.words import count
 
 REACHED = 0.95  # of its limit: a GPU that never draws so much was not held back by it
@@ -73,16 +76,21 @@ class Hold:
                 self._control.set_limit(gpu, watts or gpu.limit_w or 0)
                 self._read_back(gpu, watts or _most_w(gpu))
 
-    def flags(self, rails: Collection[Span], clock_mhz: float | None, is_busy: bool) -> set[str]:
-        """For a window, from each GPU's readings and the clock that was seen in it."""
+    def flags(self, window: WindowRow, spans: Spans, sensor: Sensor) -> set[str]:
+        """`sensor` is the GPUs'. Raises if the settings may not have held through the window."""
         self._control.check()
-        flags = set()
+        flags: set[str] = set()
+        if window["kind"] != "work":
+            return flags
         limit_w = min(filter(None, self._limits_w.values()), default=0)
-        if limit_w and all(rail.max_w < REACHED * limit_w for rail in rails):
+        rails = next(iter(sensor.boundaries.values()))
+        most_w = max(spans.get((sensor.meter, rail), Span()).max_w for rail in rails)
+        if limit_w and most_w < REACHED * limit_w:
             flags.add("limit_not_reached")
-        if self.clock_mhz and clock_mhz:
-            excess = clock_mhz / self.clock_mhz - 1
-            if excess > CLOCK_SLACK or (is_busy and excess < -CLOCK_SLACK):
+        if self.clock_mhz and window.get("clock_mhz"):
+            excess = window["clock_mhz"] / self.clock_mhz - 1
+            # Under an arrival rate, a GPU rests between requests.
+            if excess > CLOCK_SLACK or (window["batch"] and excess < -CLOCK_SLACK):
                 flags.add("clock_not_held")
         return flags
 

@@ -12,7 +12,6 @@ from energy.machine import MachineWatch
 from energy.metering.device_state import state_columns, waits_for_host
 from energy.metering.recorder import Recorder
 from energy.power.checks import counted_j
-from energy.power.trace import Span
 from energy.results.quality import is_not_raised
 from energy.results.rows import flags_of, rows_of
 from energy.settings import Settings
@@ -225,11 +224,8 @@ class Runner:
         row |= {"part": self._part.number, "other_cores": conditions.other_cores}
         spans = self._recorder.spans(row["start_s"], row["end_s"])
         self._recorder.forget(row["end_s"])
-        if self._bench.hold and row["kind"] == "work":
-            meter = meter_of_gpus(self._recorder).sensor()
-            rails = next(iter(meter.boundaries.values()))
-            drawn = [spans.get((meter.meter, rail), Span()) for rail in rails]
-            flags |= self._bench.hold.flags(drawn, row.get("clock_mhz"), bool(row["batch"]))
+        if self._bench.hold:
+            flags |= self._bench.hold.flags(row, spans, meter_of_gpus(self._recorder).sensor())
         stated = {name: value for name, value in row.items() if value is not None}
         self._ledger.add(stated, spans, flags, conditions.facts)
 

@@ -11,7 +11,10 @@ from energy.results.rows import Row, first_known
 from energy.tune.folder import SEARCH, START, Plan, Planned, rounds_of
 from energy.tune.search import LEAST_STEP, Curve, next_value
 
-MOST_SETTINGS = 7  # besides the starting one; the last is kept for a winner that proves too slow
+MOST_SETTINGS = 7  # besides the starting one
+LAST_GAIN = (
+    0.015  # unless it promises this much, the last is kept for a winner that proves too slow
+)
 MORE_CAUTION_PCT = 0.5  # after each of those
 NEAR_MISS = 0.08  # of the slowdown allowed: one window that passes it by less may be noise
 OVER_LIMIT = 1.1  # a GPU that draws this share of its limit can go no lower under one
@@ -25,12 +28,12 @@ def next_try(
     clocks_mhz: Callable[[], Sequence[float]],
 ) -> Planned | None:
     """Clocks are asked for only if they are needed, since that resets them."""
-    tried, most = plan.stage(SEARCH)[1:], MOST_SETTINGS - (plan.last_stage == SEARCH)
+    tried = plan.stage(SEARCH)[1:]
     draws = rounds_of(folder / START, "gpu")
     curves: dict[str, dict[int, Curve]] = {LIMIT: {}, CLOCK: {}}
     for start in tuning.starts:
         batch = int(start["batch"])
-        if tuning.is_settled(start) or sum(batch in run.batches for run in tried) >= most:
+        if tuning.is_settled(start) or sum(batch in run.batches for run in tried) >= MOST_SETTINGS:
             continue
         trials, rounds = tuning.trials_at(start), draws.get(batch, [start])
         draw_w = fmean(row["power_w"] for row in rounds) / first_known(start["n_devices"], 1)
@@ -43,10 +46,11 @@ def next_try(
     aim_pct = max(tuning.max_slowdown_pct - MORE_CAUTION_PCT * plan.last_stage, 0)
     for name, by_batch in curves.items():
         had = [run.changes[name] for run in tried if name in run.changes]
-        if not by_batch or len(had) >= most:
+        if not by_batch or len(had) >= MOST_SETTINGS:
             continue
         options = [v for v in (limits_w if name == LIMIT else clocks_mhz()) if v not in had]
-        if value := next_value(options, list(by_batch.values()), aim_pct):
+        is_kept = len(had) == MOST_SETTINGS - 1 and plan.last_stage == SEARCH
+        if value := next_value(options, list(by_batch.values()), aim_pct, is_kept * LAST_GAIN):
             batches = (b for b, curve in by_batch.items() if curve.is_open(value, aim_pct))
             return Planned(SEARCH, tuple(batches), {name: value})
     return None

@@ -61,9 +61,12 @@ class Curve:
 
 
 def next_value(
-    options: Sequence[float], curves: Sequence[Curve], max_slowdown_pct: float
+    options: Sequence[float],
+    curves: Sequence[Curve],
+    max_slowdown_pct: float,
+    least_gain: float = 0,
 ) -> float | None:
-    """`options` rise. None if none of them is worth measuring."""
+    """`options` rise. None if none promises more than `least_gain`, a share of the energy."""
     if not (options and curves):
         return None
     values = np.array(options, dtype=float)
@@ -71,7 +74,7 @@ def next_value(
     for curve in curves:
         is_open = [curve.is_open(value, max_slowdown_pct) for value in options]
         total += curve.gains(values, 1 - max_slowdown_pct / 100) * is_open
-    return options[int(total.argmax())] if total.any() else None
+    return options[int(total.argmax())] if total.max() > least_gain else None
 
 
 def _along(xs: Values, ys: Values, values: Values, first_slope: float) -> Values:

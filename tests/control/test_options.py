@@ -181,14 +181,14 @@ def test_an_amd_card_is_limited_through_hwmon(sysfs, clock, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_study_gets_root_once_and_only_for_the_guard(driver, cli, monkeypatch, tmp_path):
+def test_a_study_gets_root_once_and_only_for_the_guard(driver_here, cli, monkeypatch, tmp_path):
     sudo = Path("sudo")
     sudo.write_text('#!/bin/sh\necho "$*" >>sudo.log\nshift\nFAKE_NVML_AS_ROOT=1 exec "$@"\n')
     sudo.chmod(0o755)
-    env = driver(settable=1, needs_root=1, watts=10, average=0) | {"TMPDIR": str(tmp_path)}
-    env |= {"FAKE_BACKEND": json.dumps({"gpu": "datacenter"})}
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
+    driver_here(settable=1, needs_root=1, watts=10, average=0)
+    nvml.place(os.getpid(), 0, kind="G", percent=0)  # so that no made-up process is listed
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("FAKE_BACKEND", json.dumps({"gpu": "datacenter"}))
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     Path("study.toml").write_text(

@@ -185,6 +185,7 @@ def test_power_that_no_gpu_draws_is_flagged(caplog):
     [
         ([1, 2, 1, 2], [1200, 1200, 1800, 1800], ["sample-1200mhz", "sample-1800mhz"]),
         ([1, 1, 1, 1], [1200, 1200, 1800, 1800], ["sample-1200mhz", "sample-1800mhz"]),
+        ([1, 1, 1, 2], [900, 1200, 1800, 1800], [f"sample-{n}mhz" for n in (900, 1200, 1800)]),
         ([1, 2, 1, 2], [1718, 2118, 1729, 2074], ["sample"]),
     ],
 )

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 import energy
-from energy.errors import EnergyError
+from energy.errors import EnergyError, TooLarge
 from energy.store.folder import read_manifest, read_windows
 from energy.tune.folder import read_plan
 from fakes import backend, nvml
+from fakes.kills import OPTIONS
+from fakes.tunable import GPUS
 from fakes.tunable_world import tunable_world
 
 slow = pytest.mark.slow
@@ -157,6 +159,32 @@ def test_a_tune_is_not_continued_under_another_limit(driver_folder, monkeypatch)
         Path("load.settings").write_text("L 0 600000\n")
         with pytest.raises(EnergyError, match="power limit 700 W, but here it is 600 W"):
             world.tune(repeats=2)
+
+
+@slow
+def test_a_climb_that_ends_at_the_memory_is_tuned_up_to_there(driver_folder):
+    with tunable_world(driver_folder, "compute-bound") as world:
+        draw = world._draw
+
+        def fitting(batch):
+            if batch > 2:
+                raise TooLarge("It does not fit.")
+            draw(batch)
+
+        world._draw = fitting
+        tuning = world.tune(batch="auto", repeats=2, window=2)
+        assert [start["batch"] for start in tuning.starts] == [1, 2]
+        assert all(map(tuning.is_settled, tuning.starts))
+
+
+@slow
+def test_a_path_that_fails_at_the_start_gives_way_to_a_simpler_one(driver, cli_process, tmp_path):
+    env = driver(**GPUS["datacenter"].quirks, watts=10, average=0) | {"TMPDIR": str(tmp_path)}
+    env["FAKE_BACKEND"] = json.dumps({"gpu": "datacenter", "capture_fails_at": 1})
+    options = ("--repeats", 1, "--max-slowdown", 0, "--out", "tune")
+    assert cli_process("tune", *OPTIONS, *options, env=env).returncode == 0
+    results = energy.load("tune")
+    assert set(results["engine"]) == {"fake/plain"} and results["power_limit_w"].nunique() > 1
 
 
 @slow

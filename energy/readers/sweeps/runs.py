@@ -21,6 +21,7 @@ _LENGTHS = {"prompt_tokens": "pp", "new_tokens": "tg"}
 _SETUP = [n for n in names_with(Role.SETUP, Role.RECORDED) if n not in (*KEY, "meter", *_LENGTHS)]
 _SHORT = _LENGTHS | {"n_devices": "x"}
 _CLOCK = "gpu_clock_mhz"
+_CLOCKS_OF_ROUNDS = 1.15  # the highest is at most this many times the lowest
 _SIZES = ["params_b", "active_params_b"]
 _UNITS = dict.fromkeys(_SIZES, "b") | {"power_limit_w": "w", _CLOCK: "mhz"}
 _ROUND = r"(trial|run|round|rep|repeat|repetition|replicate|iter|iteration|seed|attempt|pass)s?"
@@ -64,7 +65,13 @@ def name_runs(table: pd.DataFrame, stem: str, ours: bool) -> pd.DataFrame:
 
 
 def _clock_is_observed(run: pd.DataFrame) -> bool:
-    """A clock that was set holds while the load, or the power limit, changes."""
+    """A clock that was set holds while the load, or the power limit, changes; or else it differs
+    far more between two rows than those of rounds would.
+    """
+    keys = [name for name in (*KEY, *_SETUP, *_SIZES, *_LENGTHS) if name in run and name != _CLOCK]
+    clocks = run.groupby(keys, dropna=False)[_CLOCK]
+    if (clocks.max() > _CLOCKS_OF_ROUNDS * clocks.min()).any():
+        return False
     loads = _loads(run, ("batch", "rate_per_s", "power_limit_w"))
     return len(set(loads)) > 1 and not _holds_across(_cells(run, _CLOCK), loads)
 

@@ -103,14 +103,14 @@ def _verdict(tuning: Tuning, start: Row) -> str:
 
 
 def _is_open(tuning: Tuning, start: Row) -> bool:
-    """The cheapest seemed to save, but its interval spans zero."""
+    """The cheapest seemed to save, but its interval is too wide to tell."""
     cheapest = tuning.cheapest(start)
-    return not cheapest.saves and cheapest.saving_pct.value >= LEAST_SAVING_PCT
+    return not cheapest.saves and cheapest.saving_pct.value >= 2 * LEAST_SAVING_PCT
 
 
 def _nothing(tuning: Tuning) -> str:
     return (
-        f"nothing is to be gained: no setting saves {count(LEAST_SAVING_PCT)}% "
+        f"nothing is to be gained: no setting was shown to save {count(LEAST_SAVING_PCT)}% "
         f"within {count(tuning.max_slowdown_pct)}% of the speed"
     )
 
