@@ -61,7 +61,7 @@ def report_tuning(
             "choose one by any of its runs, with --run.",
         )
     if others := {run.name for run in held} - {run.name for run in behind}:
-        say(f"Left out, as other set-ups: {some_of(sorted(others), 5)}.")
+        say(f"Left out, for another set-up or for lack of a figure: {some_of(sorted(others), 5)}.")
     write_tuning(tuning, behind, files)
     show_tuning(tuning, behind, output)
 

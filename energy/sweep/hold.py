@@ -16,6 +16,7 @@ from energy.store.folder import WindowRow
 from energy.words import count
 
 REACHED = 0.95  # of its limit: a GPU that never draws so much was not held back by it
+EXCEEDED = 1.1  # of its limit: a GPU that draws so much does not keep to it
 CLOCK_SLACK = 0.02
 REST_S = 3.0  # for a GPU to show that the last work on it has ended
 READ_BACK_S = 2.0
@@ -82,11 +83,13 @@ class Hold:
         flags: set[str] = set()
         if window["kind"] != "work":
             return flags
-        limit_w = min(filter(None, self._limits_w.values()), default=0)
-        rails = next(iter(sensor.boundaries.values()))
-        most_w = max(spans.get((sensor.meter, rail), Span()).max_w for rail in rails)
-        if limit_w and most_w < REACHED * limit_w:
-            flags.add("limit_not_reached")
+        if limits_w := [watts for watts in self._limits_w.values() if watts]:
+            rails = next(iter(sensor.boundaries.values()))
+            drawn = [spans.get((sensor.meter, rail), Span()) for rail in rails]
+            if all(span.max_w < REACHED * min(limits_w) for span in drawn):
+                flags.add("limit_not_reached")
+            if any(span.joules > EXCEEDED * max(limits_w) * span.covered_s for span in drawn):
+                flags.add("limit_exceeded")
         if self.clock_mhz and window.get("clock_mhz"):
             excess = window["clock_mhz"] / self.clock_mhz - 1
             # Under an arrival rate, a GPU rests between requests.

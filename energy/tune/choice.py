@@ -8,6 +8,7 @@ from statistics import fmean
 
 from energy.findings.tuning import CLOCK, LEAST_SAVING_PCT, LIMIT, Trial, Tuning
 from energy.results.rows import Row, first_known
+from energy.sweep.hold import EXCEEDED
 from energy.tune.folder import SEARCH, START, Plan, Planned, rounds_of
 from energy.tune.search import LEAST_STEP, Curve, next_value
 
@@ -17,7 +18,6 @@ LAST_GAIN = (
 )
 MORE_CAUTION_PCT = 0.5  # after each of those
 NEAR_MISS = 0.08  # of the slowdown allowed: one window that passes it by less may be noise
-OVER_LIMIT = 1.1  # a GPU that draws this share of its limit can go no lower under one
 
 
 def next_try(
@@ -71,7 +71,7 @@ def limits_act(
     lowest_w = min(curve.tried, default=curve.top)
     speed, energy = curve.tried.get(lowest_w, (1, 1))
     is_at_end = not limits_w or limits_w[0] > lowest_w - LEAST_STEP * curve.top
-    is_ignored = speed * energy * draw_w > OVER_LIMIT * lowest_w
+    is_ignored = speed * energy * draw_w > EXCEEDED * lowest_w
     is_slow = 100 * (1 - speed) > max_slowdown_pct / 2
     return bool(limits_w) and (is_slow or not (is_at_end or is_ignored))
 

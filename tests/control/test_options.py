@@ -73,6 +73,13 @@ def test_a_limit_that_never_acted_is_flagged_at_that_batch_size(gpu):
     assert ["limit_not_reached" in flags for flags in results["flags"]] == [True, False]
 
 
+def test_a_limit_that_the_gpu_cannot_keep_to_is_flagged(gpu):
+    world = gpu(least_w=100)
+    (row,) = world.run(power_limit=100, **ONE).to_dict("records")
+    assert row["power_w"] == pytest.approx(world.gpu.at(1, 100)[1], rel=0.02)  # its lowest clock
+    assert "limit_exceeded" in row["flags"]
+
+
 def test_a_clock_that_was_not_held_is_flagged_and_not_published(gpu, cli):
     assert "clock_not_held" in gpu(clocks=2).run(gpu_clock=1200, **ONE)["flags"][0]
     assert cli("dataset", "build", "run", "--out", "built").returncode == 1

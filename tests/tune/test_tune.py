@@ -79,6 +79,14 @@ def test_on_a_flat_curve_nothing_is_to_be_gained(driver_folder, cli):
 
 
 @slow
+def test_noise_does_not_pass_for_a_flat_curve(driver_folder, cli):
+    with tunable_world(driver_folder, "flat") as world:
+        world.noise = 0.08
+        said = " ".join(cli(*TUNE, "--batch", 1).stdout.split())
+    assert "vary too much to tell" in said and "to be gained" not in said
+
+
+@slow
 def test_the_command_loads_once_and_gives_each_batch_size_its_own_setting(
     driver_folder, cli, monkeypatch
 ):

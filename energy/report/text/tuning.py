@@ -12,10 +12,11 @@ from energy.results.rows import Row, first_known, flags_of, known
 from energy.words import capital, count, energy_unit, figure, item, listed, percent
 
 MOST_ROWS = 40  # of the table of all settings, in a terminal
+NOISY = 1.05  # times the start's energy, at the upper end of its interval
 _UNITS = {LIMIT: "W", CLOCK: "MHz"}
 _STARTS = {"tune": "the starting", "stock": "the stock", "highest": "the highest measured"}
 _ONE_RUN = "A setting has only one run, so drift between settings is in no interval."
-_OF_A_SETTING = {"limit_not_reached", "clock_not_held", "throttled"}
+_OF_A_SETTING = {"limit_not_reached", "limit_exceeded", "clock_not_held", "throttled"}
 
 
 def summarise_tuning(tuning: Tuning, command: str = "", in_full: bool = False) -> Summary:
@@ -27,6 +28,9 @@ def summarise_tuning(tuning: Tuning, command: str = "", in_full: bool = False) -
     grids = [_grid(tuning, every, "All settings", of_all=True)] if shows_all else []
     grids.append(_grid(tuning, winners, f"The cheapest {within}", of_all=False))
     details = [("Basis", basis(tuning)), *_host(winners[-1])]
+    if any(_is_noisy(tuning, start) for start in tuning.starts):
+        text = "The starting setting's own windows vary, so the search may have missed the best."
+        details.append(("Noise", f"{text} Quiet the machine, or give a longer --window."))
     if command:
         size = f" for batch {count(winners[-1].row['batch'])}" if winners[1:] else ""
         details += [("To keep it", f"This sets it{size} until the next restart:"), ("", command)]
@@ -89,6 +93,8 @@ def _verdict(tuning: Tuning, start: Row) -> str:
     best, at = tuning.cheapest(start), f"at batch {count(start['batch'])}"
     if not (best.saves or _is_open(tuning, start)):
         return f"{at}, {_nothing(tuning)}"
+    if not best.saves and _is_noisy(tuning, start):
+        return f"{at}, the windows vary too much to tell"
     kinds = {LIMIT: "a limit of {} W", CLOCK: "a clock of {} MHz"}
     setting = listed(kinds[name].format(count(value)) for name, value in best.changes.items())
     saving = best.saving_pct
@@ -103,9 +109,14 @@ def _verdict(tuning: Tuning, start: Row) -> str:
 
 
 def _is_open(tuning: Tuning, start: Row) -> bool:
-    """The cheapest seemed to save, but its interval is too wide to tell."""
+    """No saving is shown, but one may hide in the noise."""
     cheapest = tuning.cheapest(start)
-    return not cheapest.saves and cheapest.saving_pct.value >= 2 * LEAST_SAVING_PCT
+    seems_to = cheapest.saving_pct.value >= 2 * LEAST_SAVING_PCT
+    return not cheapest.saves and (seems_to or _is_noisy(tuning, start))
+
+
+def _is_noisy(tuning: Tuning, start: Row) -> bool:
+    return tuning.basis == "tune" and start["j_per_token_hi"] > NOISY * start["j_per_token"]
 
 
 def _nothing(tuning: Tuning) -> str:
