@@ -91,11 +91,8 @@ def open_source(source: Source) -> list[OpenedRun]:
     if str(source) == "-" or path.exists():
         rounds = rows_of(read_table(path), by_load=False)
         return runs_in(flag_rows(summarise_rows(rounds)), path)
-    if rows := shipped_rows(str(source)):
+    if rows := shipped_rows(str(source)) or shipped_series(str(source)):
         return runs_in(rows)
-    series = shipped_series(str(source))
-    if series and all(row["run_id"].startswith(f"{source}-") for row in series):
-        return runs_in(series)
     close = get_close_matches(str(source), shipped_ids(), 1)
     raise EnergyError(
         f"There is no file, folder or shipped run called {source}.",

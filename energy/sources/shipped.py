@@ -31,11 +31,13 @@ def shipped_rows(run_id: str | None = None) -> list[Row]:
     return flag_rows(summarise_rows(row for row in _stored() if run_id in (None, row["run_id"])))
 
 
+def series_of(run_id: str) -> str | None:
+    """The name of a run at a power limit or a clock, without that."""
+    return _SETTING.sub("", run_id) if _SETTING.search(run_id) else None
+
+
 def shipped_series(name: str) -> list[Row]:
-    """The runs that share this name, or this run's, but for a power limit or a clock."""
-    series = _SETTING.sub("", name)
-    rows = (row for row in _stored() if _SETTING.sub("", row["run_id"]) == series != row["run_id"])
-    return flag_rows(summarise_rows(rows))
+    return flag_rows(summarise_rows(row for row in _stored() if series_of(row["run_id"]) == name))
 
 
 def shipped_ids() -> list[str]:

@@ -23,7 +23,7 @@ from energy.results.sweeps import one_sweep
 from energy.sources.load import one_run
 from energy.sources.origins import with_origins
 from energy.sources.runs import OpenedRun, runs_in
-from energy.sources.shipped import shipped_series
+from energy.sources.shipped import series_of, shipped_series
 from energy.tune.folder import holds_tune, read_plan, read_tuning
 
 STOCK = "stock_limit_w"  # a fact of a published run, where its highest limit is above that
@@ -44,8 +44,8 @@ def find_tuning(
         one_sweep(table_of(tuning.starts), boundary, workload)  # refuses what it lacks
         return tuning, runs
     member = one_run(runs, source, run).name if run or not runs[1:] else None
-    if member and not runs[1:] and not runs[0].path:
-        runs = runs_in(shipped_series(member))
+    if not runs[0].path and (series := series_of(source)):
+        runs = runs_in(shipped_series(series))
     if not (found := _tuning_among(runs, member, boundary, workload)):
         return None, runs
     rows = (*found.starts, *(trial.row for trial in found.trials))

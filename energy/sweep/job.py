@@ -15,7 +15,7 @@ from energy.sweep import resume
 from energy.sweep.child import call_in_child
 from energy.sweep.choice import resolve
 from energy.sweep.observer import Observer
-from energy.sweep.session import Ending, Session
+from energy.sweep.session import TUNE_STAGE, Ending, Session
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Job:
                 return None
             resume.require_withheld(manifest, self.given)
             settings = replace(settings, mode=manifest.mode, resumed=True)
-            return Session(backend, settings, folder, manifest)
+            facts = {TUNE_STAGE: manifest.facts[TUNE_STAGE]} if TUNE_STAGE in manifest.facts else {}
+            return Session(backend, settings, folder, manifest, facts=facts)
         if self.resumes and not self.given:
             raise EnergyError(
                 f"{folder} holds no run to resume.",

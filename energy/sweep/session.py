@@ -31,6 +31,9 @@ from energy.sweep.observer import Observer
 from energy.sweep.runner import Runner
 from energy.workloads import workload_of
 
+# A fact of a tune's runs. They share one loading of the model, so they are no replicates.
+TUNE_STAGE = "tune_stage"
+
 
 class Ending(NamedTuple):
     folder: Path

@@ -18,7 +18,7 @@ from energy.sweep.bench import Bench, loaded
 from energy.sweep.child import call_in_child
 from energy.sweep.job import Job, sigterm_as_interrupt
 from energy.sweep.observer import Observer
-from energy.sweep.session import Session
+from energy.sweep.session import TUNE_STAGE, Session
 from energy.tune.choice import confirmation, next_try
 from energy.tune.folder import (
     SEARCH,
@@ -217,8 +217,7 @@ class _Tuner:
             if place.holds_run(folder):
                 stack.enter_context(place.locked(folder))
                 manifest = read_manifest(folder)
-            # Runs that share one loading of the model are no replicates of each other.
-            facts: Facts = {"tune_stage": run.stage_name}
+            facts: Facts = {TUNE_STAGE: run.stage_name}
             is_alone = not self._plan.runs[1:]
             session = Session(self._backend, settings, folder, manifest, is_alone, facts)
             return not session.measure(self._bench, turn).fell_back

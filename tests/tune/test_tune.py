@@ -164,9 +164,10 @@ def test_a_tune_is_not_continued_under_another_limit(driver_folder, monkeypatch)
     with tunable_world(driver_folder, "datacenter") as world:
         tuning = world.tune(repeats=1)
         assert math.isnan(tuning.best(tuning.starts[0]).saving_pct.low)
+        assert energy.run(resume="tune/confirm1-start", repeats=2)["repeats"][0] == 2  # as advised
         Path("load.settings").write_text("L 0 600000\n")
         with pytest.raises(EnergyError, match="power limit 700 W, but here it is 600 W"):
-            world.tune(repeats=2)
+            world.tune(repeats=3)
 
 
 @slow

@@ -90,7 +90,8 @@ class HwmonMeter(Meter):
         marks = (machine.read_value(c.folder / "unique_id") or c.slots[0] for c in self._cards)
         with self._lock:
             stuck = self._rails.flags(math.inf if any(c.asleep for c in self._cards) else STUCK_S)
-        limits: Facts = {f"{next(iter(c.rails))}_power_limit_w": c.limit_w for c in self._cards}
+        awake = (card for card in self._cards if not card.asleep)  # a look would wake the others
+        limits: Facts = {f"{next(iter(card.rails))}_power_limit_w": card.limit_w for card in awake}
         return Conditions(stuck | self._users.flags(), limits, tuple(marks))
 
     def gpu_ids(self) -> tuple[str, ...]:
