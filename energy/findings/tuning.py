@@ -1,13 +1,15 @@
 """The cheapest power limit or clock within a slowdown, from trials against a starting setting."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from energy.findings.pooling import Estimate
 from energy.findings.setups import key_of
-from energy.results.columns import DEVICE_SETTINGS
+from energy.results.columns import BY_NAME, DEVICE_SETTINGS
 from energy.results.rows import Row, first_known, known
+from energy.words import count
 
 LIMIT, CLOCK = DEVICE_SETTINGS
 MAX_SLOWDOWN_PCT = 10.0
@@ -66,6 +68,7 @@ class Tuning:
     # What the trials are: a tune's, whose winners it confirms; or else runs made one by one,
     # held against the device's stock setting or the highest among them.
     basis: Literal["tune", "stock", "highest"] = "tune"
+    finished: bool = True
     trusts_search: bool = False  # an unconfirmed trial may win over a confirmed one
 
     def trials_at(self, start: Row) -> list[Trial]:
@@ -95,6 +98,12 @@ def best_record(trial: Trial) -> dict[str, object]:
     for name in ("saving_pct", "slowdown_pct"):
         record |= zip((name, f"{name}_lo", f"{name}_hi"), getattr(trial, name), strict=True)
     return record | {"confirmed": trial.confirmed, "run_id": trial.row["run_id"]}
+
+
+def setting_text(values: Mapping[str, float]) -> str:
+    """`345 W`, for a row or a trial's changes."""
+    names = (name for name in DEVICE_SETTINGS if known(values.get(name, math.nan)))
+    return ", ".join(f"{count(values[name])} {BY_NAME[name].unit}" for name in names)
 
 
 def speed_of(row: Row) -> float:

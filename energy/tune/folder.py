@@ -13,6 +13,7 @@ from energy.findings.setups import grouped, key_of
 from energy.findings.tuning import Trial, Tuning
 from energy.results.columns import DEVICE_SETTINGS
 from energy.results.formats import to_json
+from energy.results.quality import flag_rows
 from energy.results.rows import Row, measured, rows_of
 from energy.results.savings import ratios_by_round, summarise_rows
 from energy.store.derive import counted, read_rounds
@@ -97,8 +98,9 @@ def read_tuning(folder: Path, plan: Plan, boundary: str | None = None) -> Tuning
         for batch, rounds in ((b, r) for run in others for b, r in run.items() if b in start):
             if trial := (_confirmed if stage else _tried)(rounds, start[batch]):
                 trials[batch, key_of(trial.row, DEVICE_SETTINGS)] = trial
-    starts = [_mean(rounds) for _, rounds in sorted(rounds_of(folder / START, boundary).items())]
-    return Tuning(starts, list(trials.values()), plan.max_slowdown_pct)
+    means = [_mean(rounds) for _, rounds in sorted(rounds_of(folder / START, boundary).items())]
+    starts = measured(flag_rows(means))  # less the sizes that a server only queued
+    return Tuning(starts, list(trials.values()), plan.max_slowdown_pct, finished=plan.finished)
 
 
 def rounds_of(run: Path, boundary: str | None = None) -> Rounds:

@@ -10,7 +10,7 @@ from typing import Any
 from energy.backend import Facts
 from energy.control import Unsupported
 from energy.errors import EnergyError, UsageError
-from energy.findings.tuning import CLOCK, LIMIT, MAX_SLOWDOWN_PCT
+from energy.findings.tuning import CLOCK, LIMIT, MAX_SLOWDOWN_PCT, setting_text
 from energy.store import place
 from energy.store.folder import read_manifest
 from energy.sweep import resume
@@ -91,22 +91,25 @@ def _tune(job: TuneJob, observer: Observer) -> bool:
         if not is_begun:
             stack.enter_context(place.locked(place.create(job.folder)))
             place.check_new(job.folder)  # another may have taken it while the model loaded
-        plan = read_plan(job.folder) if is_begun else _new_plan(job, bench)
-        plan.repeats, plan.finished = job.given.get("repeats", plan.repeats), False
+        plan = _plan(job, bench, read_plan(job.folder) if is_begun else None)
         save_plan(job.folder, plan)
         observer.writing(job.folder)
         return _Tuner(job.folder, plan, session, bench, observer).run()
 
 
-def _new_plan(job: TuneJob, bench: Bench) -> Plan:
+def _plan(job: TuneJob, bench: Bench, begun: Plan | None) -> Plan:
+    """For the GPUs that are held now, which a resume may have changed."""
     assert bench.hold
     gpus = bench.hold.gpus
-    return Plan(
+    plan = Plan(
         MAX_SLOWDOWN_PCT if job.max_slowdown_pct is None else job.max_slowdown_pct,
-        None,
+        job.given.get("repeats", begun and begun.repeats),
         tuple(gpu.address for gpu in gpus),
         min(gpu.enforced_w for gpu in gpus) or None,
         max(min(gpu.clocks_mhz, default=0) for gpu in gpus),
+    )
+    return (
+        replace(plan, max_slowdown_pct=begun.max_slowdown_pct, runs=begun.runs) if begun else plan
     )
 
 
@@ -164,7 +167,7 @@ class _Tuner:
         tuning, hold = read_tuning(self._folder, self._plan), self._hold
         if not tuning.starts:
             raise EnergyError(
-                "No batch size has an energy at the starting setting.",
+                "No batch size was reached and metered at the starting setting.",
                 f"`energy report {self._folder / START}` says why.",
             )
         if run := next_try(self._folder, self._plan, tuning, hold.limits_w(), hold.clocks_mhz):
@@ -208,9 +211,7 @@ class _Tuner:
             power_limit=f"{limit_w:g}" if limit_w else self._settings.power_limit,
             gpu_clock=int(run.changes.get(CLOCK, 0)) or self._settings.gpu_clock,
         )
-        units = {LIMIT: "W", CLOCK: "MHz"}
-        setting = ", ".join(f"{value:g} {units[name]}" for name, value in run.changes.items())
-        self._observer.doing(f"{verb} {setting or 'the starting setting'}")
+        self._observer.doing(f"{verb} {setting_text(run.changes) or 'the starting setting'}")
         turn = _Turn(self._observer, is_first=self._bench.warm_up_s is None)
         with ExitStack() as stack:
             manifest = None

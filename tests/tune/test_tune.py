@@ -78,6 +78,12 @@ def test_on_a_flat_curve_nothing_is_to_be_gained(driver_folder, cli):
     assert (best["power_limit_w"], best["saving_pct"], best["slowdown_pct"]) == (400, 0, 0)
 
 
+def test_where_no_limit_acts_and_clocks_are_refused_nothing_is_to_be_gained(driver_folder, cli):
+    with tunable_world(driver_folder, "limits never act", clocks=0) as world:
+        assert "Nothing is to be gained" in cli(*TUNE, "--batch", 1).stdout
+        assert world.visits == [(700, 0)]
+
+
 @slow
 def test_noise_does_not_pass_for_a_flat_curve(driver_folder, cli):
     with tunable_world(driver_folder, "flat") as world:
@@ -144,7 +150,8 @@ def test_an_interrupted_tune_goes_on_and_repeats_no_window(driver_folder, cli, v
         assert cli(*TUNE, "--batch", 1).returncode == 130
         assert nvml.setting() == (700, 0) and not read_plan(Path("tune")).finished
         had = work_of("tune")
-        assert cli("report", "tune").returncode == (0 if had else 1)
+        so_far = cli("report", "tune")
+        assert "tune is unfinished" in so_far.stdout if had else "no finished" in so_far.stderr
         assert "--max-slowdown 10" in cli(*TUNE, "--max-slowdown", 5).stderr
         assert "--batch 1, not 2" in cli(*TUNE, "--batch", 2).stderr
         done = cli("tune", "--resume", "tune", "--format", "json")
@@ -184,6 +191,14 @@ def test_a_climb_that_ends_at_the_memory_is_tuned_up_to_there(driver_folder):
         tuning = world.tune(batch="auto", repeats=2, window=2)
         assert [start["batch"] for start in tuning.starts] == [1, 2]
         assert all(map(tuning.is_settled, tuning.starts))
+
+
+@slow
+def test_a_size_that_a_server_only_queues_gets_no_setting(driver_folder):
+    with tunable_world(driver_folder, "compute-bound", way="url") as world:
+        world.server.behaviour.slots = 2
+        tuning = world.tune(batch="2,8", repeats=1)
+    assert [start["batch"] for start in tuning.starts] == [2] and tuning.trials
 
 
 @slow

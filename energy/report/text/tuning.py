@@ -1,9 +1,17 @@
 """What is said of the cheapest power limit or clock."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from energy.findings.pooling import Estimate, replicates_of
-from energy.findings.tuning import CLOCK, LEAST_SAVING_PCT, LIMIT, Trial, Tuning, speed_of
+from energy.findings.tuning import (
+    CLOCK,
+    LEAST_SAVING_PCT,
+    LIMIT,
+    Trial,
+    Tuning,
+    setting_text,
+    speed_of,
+)
 from energy.flags import in_order
 from energy.power.sensor import WHOLE_MACHINE
 from energy.report.text import subject
@@ -13,7 +21,6 @@ from energy.words import capital, count, energy_unit, figure, item, listed, perc
 
 MOST_ROWS = 40  # of the table of all settings, in a terminal
 NOISY = 1.05  # times the start's energy, at the upper end of its interval
-_UNITS = {LIMIT: "W", CLOCK: "MHz"}
 _STARTS = {"tune": "the starting", "stock": "the stock", "highest": "the highest measured"}
 _ONE_RUN = "A setting has only one run, so drift between settings is in no interval."
 _OF_A_SETTING = {"limit_not_reached", "limit_exceeded", "clock_not_held", "throttled"}
@@ -49,12 +56,14 @@ def best_line(tuning: Tuning) -> tuple[str, str]:
 
 def finding(tuning: Tuning) -> str:
     """For the largest batch size, and the smallest if that is another."""
-    if not tuning.trials:
-        return "No lower setting has been measured."
+    if not tuning.trials and tuning.finished:
+        return "Nothing is to be gained: no limit or clock that this GPU takes acts on this work."
     ends = [*tuning.starts[:-1][:1], tuning.starts[-1]]
     sentences = [_verdict(tuning, start) for start in ends]
     if not any(tuning.best(start).changes or _is_open(tuning, start) for start in tuning.starts):
         sentences = [_nothing(tuning)]
+    if not tuning.finished:
+        sentences = ["the tune is unfinished", f"so far, {sentences[0]}", *sentences[1:]]
     return " ".join(f"{capital(sentence)}." for sentence in sentences)
 
 
@@ -75,12 +84,8 @@ def start_text(tuning: Tuning) -> str:
     return subject.noted(f"{_STARTS[tuning.basis]} setting", own)
 
 
-def setting_text(row: Row, names: Sequence[str] = (LIMIT, CLOCK)) -> str:
-    return ", ".join(f"{count(row[name])} {_UNITS[name]}" for name in names if known(row[name]))
-
-
 def trial_text(trial: Trial) -> str:
-    return setting_text(trial.row, list(trial.changes or _UNITS)) or "unset"
+    return setting_text(trial.changes or trial.row) or "unset"
 
 
 def in_setting_order(tuning: Tuning, start: Row) -> list[Trial]:
