@@ -19,6 +19,7 @@ HOST_LABELS = ("hostname", "Hostname", "node", "nodename", "kubernetes_node", "h
 _LOOPBACK = re.compile(r"localhost|127\..*|\[::1\]|0\.0\.0\.0")
 # The correlation of a GPU's power with the server's work: surely its own, and surely not.
 FOLLOWS, UNMOVED = 0.7, 0.3
+LEAST_SWING = 0.1  # of the watts that the work moves the leading GPU by; a ripple follows by chance
 LEAST_BLOCKS = 8
 ALIKE = 0.7  # the GPUs of one server draw at least this share of the busiest one's power
 
@@ -154,7 +155,9 @@ def _following(server: Server, devices: Sequence[Device], block: int, strict: bo
     with np.errstate(invalid="ignore", divide="ignore"):
         follows = watts.corrwith(work**0.5, min_periods=LEAST_BLOCKS).fillna(0)
     if follows.max() >= FOLLOWS:
-        least = FOLLOWS if strict else UNMOVED
-        return [device for device, r in zip(devices, follows, strict=True) if r >= least]
+        swings_w = (follows * watts.std()).fillna(0)
+        own = follows >= (FOLLOWS if strict else UNMOVED)
+        own &= swings_w >= LEAST_SWING * swings_w[follows >= FOLLOWS].max()
+        return [device for device, is_own in zip(devices, own, strict=True) if is_own]
     alike = watts.mean().min() >= ALIKE * watts.mean().max()
     return list(devices) if alike and not strict else []
