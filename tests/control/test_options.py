@@ -4,7 +4,9 @@ import json
 import os
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -147,6 +149,32 @@ def test_a_desktop_is_no_other_program(gpu):
 def test_only_the_metered_gpu_is_changed(gpu):
     gpu(gpus=2).run(power_limit=300, **ONE)
     assert {board for _, board, _ in nvml.changes()} == {0}
+
+
+@pytest.mark.parametrize(("gpus", "guards", "tried"), [(1, 1, {0}), (2, 2, {0, 1})])
+def test_an_engine_that_tells_its_gpu_once_loaded_has_only_that_one_lowered(
+    gpu, monkeypatch, gpus, guards, tried
+):
+    world, started = gpu(gpus=gpus), []
+    start, load, placed = client.start, backend.FakeEngine.load, backend.Target()
+    sampler = world._sampler
+
+    def placing(engine):
+        engine.target = placed
+        world._sampler = sampler
+        return load(engine)
+
+    def of_every_gpu(every):
+        lines = (json.dumps([n, world.now(), None, 60.0]) + "\n" for n in range(gpus))
+        return SimpleNamespace(take=lambda: [(0, "".join(lines).encode())], ended=bool, close=bool)
+
+    world._sampler = of_every_gpu
+    monkeypatch.setattr(backend, "Target", lambda *_: replace(placed, gpu_uuids=()))
+    monkeypatch.setattr(backend.FakeEngine, "load", placing)
+    monkeypatch.setattr(client, "start", lambda: started.append(1) or start())
+    assert world.run(power_limit=300, **ONE)["power_limit_w"][0] == 300
+    assert {board for _, board, watts in nvml.changes() if watts < 700} == {0}
+    assert len(started) == guards and {board for _, board, _ in nvml.changes()} == tried
 
 
 def test_a_gpu_that_another_command_holds_is_refused(driver_here, never_loads, monkeypatch):
