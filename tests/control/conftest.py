@@ -1,23 +1,28 @@
 import tempfile
+from contextlib import ExitStack, closing
 
 import pytest
 
 from energy import machine
-from fakes.tunable_world import tunable_world
+from fakes.tunable_world import TunableWorld
 
 
 @pytest.fixture
-def gpu(driver_folder, monkeypatch, request):
-    """Makes the simulated machine, with these quirks of its driver."""
+def gpu(driver_folder, monkeypatch):
+    """Makes the simulated machine, with these quirks of its driver.
+
+    It shares the test's `monkeypatch`, so that both sets of patches are undone in order.
+    """
     monkeypatch.setattr(machine, "has_terminal", lambda: False)
 
-    def make(kind="datacenter", **quirks):
-        world = tunable_world(driver_folder, kind, **quirks)
-        made = world.__enter__()
-        request.addfinalizer(lambda: world.__exit__(None, None, None))
-        return made
+    def make(**quirks):
+        world = TunableWorld(monkeypatch, driver_folder, "datacenter", **quirks)
+        for opened in (world.loop, world.server.listener):
+            stack.enter_context(closing(opened))
+        return world
 
-    return make
+    with ExitStack() as stack:
+        yield make
 
 
 @pytest.fixture(autouse=True)
