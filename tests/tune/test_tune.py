@@ -168,7 +168,7 @@ def test_an_interrupted_tune_goes_on_and_repeats_no_window(driver_folder, cli, v
 
 
 @slow
-def test_a_tune_is_not_continued_under_another_limit(driver_folder, monkeypatch):
+def test_a_tune_is_not_continued_under_another_limit(driver_folder):
     with tunable_world(driver_folder, "datacenter") as world:
         tuning = world.tune(repeats=1)
         assert math.isnan(tuning.best(tuning.starts[0]).saving_pct.low)
