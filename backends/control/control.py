@@ -77,10 +77,10 @@ class GpuControl(Control):
             if perf_counter() > deadline_s:
                 raise _held(gpu_id)
             sleep(0.05)
-        left = _left_behind(gpu_id)
-        if left and other and _is_lowered(read_gpu(gpu_id), other):
-            raise left  # or the lowered limit would pass for the owner's own
-        record.remove(gpu_id)
+        if left := _left_behind(gpu_id):
+            if not other or _is_lowered(read_gpu(gpu_id), other):
+                raise left  # or the lowered limit would pass for the owner's own
+            record.remove(gpu_id)  # only a clock is left locked, and we take that over
         own = Record((os.getpid(),), time(), locked=bool(left))
         with writing(record.path_of(gpu_id)):
             try:

@@ -10,7 +10,7 @@ import pytest
 
 from energy.control import find_control, left_behind
 from energy.errors import EnergyError
-from energy_backends.control import record
+from energy_backends.control import control, record
 from fakes import nvml
 from fakes.kills import ENDINGS, OPTIONS, Victim
 
@@ -97,6 +97,16 @@ def test_a_clock_that_was_left_locked_is_freed_by_the_next_hold(left):
     record.write(GPU, replace(left, locked=True))
     find_control()([GPU], print).close()
     assert nvml.setting() == (700, 0) and left_behind() == []
+
+
+def test_of_two_commands_that_claim_a_gpu_at_once_one_is_refused(driver_here, monkeypatch):
+    driver_here(settable=1)
+    rival = record.Record((os.getppid(),), time())
+    # The rival's record appears just after this command has looked for one.
+    monkeypatch.setattr(control, "_left_behind", lambda gpu: record.write(gpu, rival))
+    with pytest.raises(EnergyError, match="Another `energy` holds"):
+        find_control()([GPU], print)
+    assert record.read(GPU) == rival
 
 
 def test_no_text_of_a_record_reaches_the_user(left):
