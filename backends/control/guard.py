@@ -1,4 +1,4 @@
-"""The only program that changes a GPU, and the only one that needs root for it.
+"""All the code that changes a GPU, and the only program that needs root for it.
 
 `python guard.py FOLDER` prints its process id, then answers each line of its input with that line
 and one word:

@@ -70,10 +70,8 @@ def write_tuning(tuning: Tuning, runs: Sequence[OpenedRun], files: FileGroup) ->
     if files.plot or files.html:
         from energy.report.plots.tuning import draw_tuning  # seaborn is slow to load
 
-        summary, plots = (
-            summarise_tuning(tuning, in_full=True),
-            {PLOT: partial(draw_tuning, tuning)},
-        )
+        summary = summarise_tuning(tuning, in_full=True)
+        plots = {PLOT: partial(draw_tuning, tuning)}
         write_files(files, summary, plots, with_origins(runs), folders_of(runs), basis(tuning))
 
 

@@ -178,7 +178,9 @@ def _limit_w(gpu: Gpu, settings: Settings) -> float | None:
     if not (text := settings.power_limit) or not gpu.limit_w:
         return None
     number, most_w = float(text.rstrip("%")), _most_w(gpu)
-    watts = number if "%" not in text else most_w if number == 100 else round(number * most_w / 100)
+    watts = number
+    if text.endswith("%"):
+        watts = most_w if number == 100 else round(number * most_w / 100)
     if not gpu.least_w <= watts <= most_w:
         raise UsageError(
             f"--power-limit {text} is out of range for {gpu.title}.",

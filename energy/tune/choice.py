@@ -13,10 +13,9 @@ from energy.tune.folder import SEARCH, START, Plan, Planned, rounds_of
 from energy.tune.search import LEAST_STEP, Curve, next_value
 
 MOST_SETTINGS = 7  # besides the starting one
-LAST_GAIN = (
-    0.015  # unless it promises this much, the last is kept for a winner that proves too slow
-)
-MORE_CAUTION_PCT = 0.5  # after each of those
+# Unless it promises this share of the energy, the last is kept for a winner that proves too slow.
+LAST_GAIN = 0.015
+MORE_CAUTION_PCT = 0.5  # off the slowdown aimed at, after each such winner
 NEAR_MISS = 0.08  # of the slowdown allowed: one window that passes it by less may be noise
 
 
@@ -37,8 +36,8 @@ def next_try(
             continue
         trials, rounds = tuning.trials_at(start), draws.get(batch, [start])
         draw_w = fmean(row["power_w"] for row in rounds) / first_known(start["n_devices"], 1)
-        curve = limit_curve(start, trials, draw_w)
-        if limits_act(curve, draw_w, limits_w, tuning.max_slowdown_pct):
+        curve = _limit_curve(start, trials, draw_w)
+        if _limits_act(curve, draw_w, limits_w, tuning.max_slowdown_pct):
             curves[LIMIT][batch] = curve
         elif clocks := clocks_mhz():
             seen_mhz = max(row.get("clock_mhz") or clocks[-1] for row in rounds)
@@ -56,7 +55,7 @@ def next_try(
     return None
 
 
-def limit_curve(start: Row, trials: Sequence[Trial], draw_w: float) -> Curve:
+def _limit_curve(start: Row, trials: Sequence[Trial], draw_w: float) -> Curve:
     """Limits begin to act at the draw, or above it where the mean stays under those tried."""
     points = _points(trials, LIMIT)
     shares = [speed * energy for speed, energy in points.values()]
@@ -64,7 +63,7 @@ def limit_curve(start: Row, trials: Sequence[Trial], draw_w: float) -> Curve:
     return Curve(min(filter(lambda watts: watts > 0, (top_w, start[LIMIT]))), points)
 
 
-def limits_act(
+def _limits_act(
     curve: Curve, draw_w: float, limits_w: Sequence[float], max_slowdown_pct: float
 ) -> bool:
     """Not once they have gone as low as they can, with half of the slowdown still unused."""

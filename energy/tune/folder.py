@@ -1,5 +1,6 @@
 """A tune's folder: tune.json, and a run folder for each setting that it has measured."""
 
+import os
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -67,10 +68,7 @@ class Plan:
 
 
 def holds_tune(folder: Path) -> bool:
-    try:
-        return (folder / TUNE).is_file()
-    except OSError:
-        return False
+    return os.path.isfile(folder / TUNE)  # noqa: PTH113 (Path.is_file raises on a name too long)
 
 
 def read_plan(folder: Path) -> Plan:

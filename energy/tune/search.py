@@ -53,10 +53,9 @@ class Curve:
         if not gain.any():
             # Only a measurement ends the descent: one slow window must not pass for the knee.
             last = min(x for x, (s, e) in points.items() if s >= least_speed and e < best + RISE)
-            is_open = (values <= last - LEAST_STEP * self.top) & (
-                values > max(xs[xs < last], default=0)
-            )
-            gain[np.flatnonzero(is_open)[-1:]] = LEAST_GAIN
+            next_tried = max(xs[xs < last], default=0)
+            between = (next_tried < values) & (values <= last - LEAST_STEP * self.top)
+            gain[np.flatnonzero(between)[-1:]] = LEAST_GAIN
         return gain
 
 

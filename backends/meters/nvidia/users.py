@@ -82,9 +82,7 @@ class Users:
 
     def flags(self) -> set[str]:
         """For the time since the last call."""
-        self._due_s = 0.0
-        self.watch()
-        self._look()
+        self._look_now()
         flags = self._placement()
         if self._target.kind in ("cuda", "any"):
             used = self._used & self._tallies.keys() if self._follows else set()
@@ -96,9 +94,7 @@ class Users:
 
     def has_others(self) -> bool:
         """Even one at rest would wake under our limit. A desktop's own programs do not count."""
-        self._due_s = 0.0
-        self.watch()
-        self._look()
+        self._look_now()
         for uuid, tally in self._tallies.items():
             listed = self._clients.compute.get(uuid, set()) - self._work - {os.getpid()}
             listed -= self._clients.graphics.get(uuid, set())
@@ -109,6 +105,11 @@ class Users:
             if not tally.rested or (crowded and not self._target.presumed):
                 return True
         return False
+
+    def _look_now(self) -> None:
+        self._due_s = 0.0
+        self.watch()
+        self._look()
 
     def _look(self) -> None:
         self._clients = Clients.now()
