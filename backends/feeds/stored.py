@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,14 @@ LOOKS = 200  # for where in the range a metric has samples
 _SERVER_LABELS = ("instance", "cluster", "namespace", "pod", MODEL_LABEL, "model", *HOST_LABELS)
 
 Series = list[tuple[Labels, Floats]]
+
+
+class Extent(NamedTuple):
+    """Where a metric has samples, rounded up to whole seconds, and its most series at once."""
+
+    first_s: float
+    last_s: float
+    series: int
 
 
 class Stored:
@@ -55,9 +63,12 @@ class Stored:
         self.update_s = max(metered.update_s or 0, metered.scrape_s)
         # An exporter that reads less often than it is scraped gives readings that old, on average.
         self.stale_s = self.update_s / 2 if self.update_s > 1.5 * metered.scrape_s else 0.0
-        extents = np.array([*tokens.values()])
-        start_s, end_s = max(start_s, extents[:, 0].min()), min(end_s, extents[:, 1].max())
-        self._series = int(max(extents[:, 2].sum(), *(e[2] for e in self._power.values())))
+        # The grid ends where the samples do, so that a past gives one total whenever it is read.
+        firsts_s, lasts_s, series = zip(*tokens.values(), strict=True)
+        if min(firsts_s) > start_s + counted.scrape_s:  # by then each target has its first scrape
+            start_s = min(firsts_s) + max(counted.scrape_s - 1, 0)
+        end_s = min(end_s, max(lasts_s))
+        self._series = max(sum(series), *(extent.series for extent in self._power.values()))
         step_s = max(
             counted.scrape_s, self.update_s, (end_s - start_s) * self._series / MOST_SAMPLES
         )
@@ -84,30 +95,34 @@ class Stored:
         if self._query:
             ranges = [f"({self._query.text}\n)[{window}:{round(1000 * self._scrape_s)}ms]"]
         else:
-            ranges = [f"{name}[{window}]" for name in gauges if self._power[name][2] > len(moving)]
+            wider = [name for name in gauges if self._power[name].series > len(moving)]
+            ranges = [f"{name}[{window}]" for name in wider]
         sampled = [found for one in ranges for found in self._ask(f"avg_over_time({one})")]
         series = counted + [found for found in sampled if _board(found[0]) not in moving]
         return list(self._devices(series, by_pod=True)), list(self._devices(series, by_pod=False))
 
-    def _extents(self, names: Sequence[str], start_s: float, end_s: float) -> dict[str, Floats]:
-        """Of those that have samples: a time before the first, one after the last, and the most
-        series at once.
-        """
-        step_s, found = max(round((end_s - start_s) / LOOKS), 1), {}
-        first_s = end_s - step_s * (math.ceil((end_s - start_s) / step_s) - 1)
-        for name in names:
-            query = f"count(count_over_time({name}[{step_s}s]))"
-            for _, points in self._prometheus.over(query, first_s, end_s, step_s):
-                time_s, series = np.array(points, float).T
-                found[name] = np.array([time_s[0] - step_s, time_s[-1], series.max(), step_s])
-        return found
+    def _extents(self, names: Sequence[str], start_s: float, end_s: float) -> dict[str, Extent]:
+        """Of those that have samples in that time."""
+        found = {name: self._extent(name, math.floor(start_s), math.ceil(end_s)) for name in names}
+        return {name: one for name, one in found.items() if one and one.last_s > start_s + 1}
 
-    def _timing(self, extents: dict[str, Floats]) -> Timing:
+    def _extent(self, name: str, start_s: float, end_s: float) -> Extent | None:
+        """Looks at the whole range, and then closer at its first and last part with samples."""
+        step_s = math.ceil((end_s - start_s) / LOOKS)
+        first_s = end_s - step_s * (math.ceil((end_s - start_s) / step_s) - 1)
+        query = f"count(count_over_time({name}[{step_s}s]))"
+        if not (found := self._prometheus.over(query, first_s, end_s, step_s)):
+            return None
+        time_s, series = np.array(found[0][1], float).T
+        rough = first = last = Extent(time_s[0], time_s[-1], int(series.max()))
+        if step_s > 1:
+            first, last = (self._extent(name, at_s - step_s, at_s) or rough for at_s in rough[:2])
+        return Extent(first.first_s, last.last_s, rough.series)
+
+    def _timing(self, extents: dict[str, Extent]) -> Timing:
         """From the raw samples near the end."""
-        name, (_, end_s, _, step_s) = next(iter(extents.items()))
-        if step_s > LOOKS:
-            end_s = self._extents([name], end_s - step_s, end_s).get(name, (0, end_s))[1]
-        if not (found := timing(self._prometheus.history([name], end_s)[:50])):
+        name, extent = next(iter(extents.items()))
+        if not (found := timing(self._prometheus.history([name], extent.last_s)[:50])):
             raise EnergyError(
                 f"Prometheus has too few samples of {name.partition('{')[0]} for that time.",
                 "Wait for more scrapes, or give an earlier --since.",

@@ -197,11 +197,21 @@ def test_a_query_gives_any_meter(history):
 def test_pages_and_longer_steps_change_no_total(history, monkeypatch):
     whole = history("--model", "alone").found
     monkeypatch.setattr(stored, "PAGE_TIMES", 37)
-    assert history("--model", "alone").found["joules"] == approx(whole["joules"], rel=1e-3)
+    assert history("--model", "alone").found["joules"] == whole["joules"]
     monkeypatch.setattr(stored, "MOST_SAMPLES", 1000)
-    assert history("--model", "alone").found["j_per_token"] == approx(
-        whole["j_per_token"], rel=0.02
-    )
+    coarse = history("--model", "alone").found
+    for total in ("joules", "output_tokens", "seconds"):
+        assert coarse[total] == approx(whole[total], rel=0.005), total
+
+
+def test_a_past_gives_one_total_whenever_it_is_read(history):
+    totals = set()
+    for late_s, days in ((0, 1), (7.3, 1), (22, 1), (131, 1), (282, 1), (45, 30), (260, 400)):
+        until = START_S + SECONDS + late_s
+        found = history("--model", "alone", "--until", until, since=until - days * 86400).found
+        totals.add((found["joules"], found["output_tokens"], found["seconds"]))
+    ((joules, tokens, _),) = totals
+    assert (joules, tokens) == approx(truth(0), rel=0.005)
 
 
 def test_since_and_until_cut_the_range(history):
@@ -214,6 +224,7 @@ def test_since_and_until_cut_the_range(history):
     ("options", "words"),
     [
         (("--until", "12h"), "no counters of vLLM"),
+        (("--since", START_S + SECONDS - 10), "no counters of vLLM"),
         (("--model", "other"), "Choose from"),
         (("--query", "nothing"), "no power for that time from --query"),
         (("--model", "alone", "--gpus", "7"), "lacks some of those GPUs"),
