@@ -3,6 +3,7 @@
 import ast
 import re
 import runpy
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -21,11 +22,18 @@ PAGES = [
 ]
 
 
+@cache
+def imports_and_calls(package):
+    return [
+        (path.relative_to(ROOT).as_posix(), node)
+        for path in sorted((ROOT / package).rglob("*.py"))
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Import | ast.ImportFrom | ast.Call)
+    ]
+
+
 def nodes(package, kind):
-    for path in sorted((ROOT / package).rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, kind):
-                yield path.relative_to(ROOT).as_posix(), node
+    return [(path, node) for path, node in imports_and_calls(package) if isinstance(node, kind)]
 
 
 def absolute_imports(package):
@@ -89,6 +97,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_the_example_backend_runs(monkeypatch):
     example = {}
     exec(re.search(r"```python\n(.*?)```", text("docs/backends.md"), re.S)[1], example)

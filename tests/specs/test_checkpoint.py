@@ -91,6 +91,7 @@ def test_a_gguf_files_vision_tower_is_not_counted():
     assert (seeing.params, seeing.weight_bytes) == (plain.params, plain.weight_bytes)
 
 
+@pytest.mark.slow
 def test_headers_are_read_before_anything_else_has_used_the_hub(cli_process):
     done = cli_process("roofline", "--device", "B200", "--model", write_headers("m", *MINIMAX))
     assert done.returncode == 0, done.stderr

@@ -26,6 +26,7 @@ def test_a_version_1_run_is_reported(cli):
     assert done.returncode == 0 and "second sequence saved" in done.stdout
 
 
+@pytest.mark.slow
 def test_an_interrupted_version_1_run_resumes_and_reports(cli):
     shutil.copytree(FORMAT_1.with_name("format-1-interrupted"), "r")
     begun = read_windows(Path("r"))

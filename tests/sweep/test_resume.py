@@ -228,6 +228,7 @@ run_job(Job(options, Path("r")), Observer(), own_process=True)
     ("where", "sent"),
     [("here", signal.SIGTERM), ("apart", signal.SIGTERM), ("apart", signal.SIGKILL)],
 )
+@pytest.mark.slow
 def test_a_run_from_python_is_sealed_when_its_program_is_ended(where, sent):
     process = subprocess.Popen([sys.executable, "-c", SCRIPT, where], stderr=subprocess.PIPE)
     until(work)

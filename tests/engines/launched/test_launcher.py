@@ -71,6 +71,7 @@ def test_a_server_that_neither_answers_nor_works_is_given_up():
 
 
 @pytest.mark.parametrize("health", ["never", "silent"])
+@pytest.mark.slow
 def test_a_start_that_hangs_ends_at_the_timeout(health):
     server = LaunchedServer(STAND_IN, 0.5)
     with closing(server), pytest.raises(EnergyError, match=r"no progress in starting for 0\.5 s"):

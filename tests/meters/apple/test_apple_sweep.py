@@ -68,6 +68,7 @@ def test_a_sweep_is_within_1_percent_of_the_true_power(mac, sweep, meter, bounda
     assert len(mac.calls("sudo")) == (meter == "powermetrics")
 
 
+@pytest.mark.slow
 def test_macmon_joins_by_itself_and_the_machine_is_recorded(mac, sweep):
     mac.set_state("Battery")
     assert sweep("--batch 1 --window 0.2").returncode == 0
@@ -86,6 +87,7 @@ def test_macmon_joins_by_itself_and_the_machine_is_recorded(mac, sweep):
     assert str(mac.folder) not in str(stored) and "Zoom" not in str(stored)
 
 
+@pytest.mark.slow
 def test_a_gpu_that_reads_zero_at_rest_is_not_stuck(mac, sweep, monkeypatch):
     mac.behave(watts={"gpu": 0.0})
     start = MlxEngine.__init__
@@ -99,6 +101,7 @@ def test_a_gpu_that_reads_zero_at_rest_is_not_stuck(mac, sweep, monkeypatch):
     assert done.returncode == 0 and "frozen" not in done.stdout and "stays at" not in done.stdout
 
 
+@pytest.mark.slow
 def test_macmon_serves_alone_when_root_cannot_be_had(mac, sweep):
     mac.behave(sudo="denied")
     done = sweep("--batch 1 --window 0.2")
@@ -113,6 +116,7 @@ def test_a_named_meter_that_is_refused_fails_before_the_model_loads(mac, sweep):
     assert "sudo refused" in done.stderr and "Loading" not in done.stderr
 
 
+@pytest.mark.slow
 def test_finished_windows_are_kept_when_the_sampler_dies(mac, sweep, cli):
     done = sweep(
         "--meter powermetrics --batch 1,2 --window 0.2",

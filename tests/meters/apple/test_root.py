@@ -74,6 +74,7 @@ def test_root_needs_no_sudo(mac, monkeypatch):
         ("password", "elsewhere", "ask", "secret", 0, "no cached password"),
     ],
 )
+@pytest.mark.slow
 def test_the_password_is_asked_for_as_needed_and_only_in_a_terminal(
     mac, sudo, place, may, typed, questions, outcome
 ):

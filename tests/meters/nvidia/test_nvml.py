@@ -67,6 +67,7 @@ with multiprocessing.get_context("fork").Pool(len(environments), maxtasksperchil
 """
 
 
+@pytest.mark.slow
 def test_power_is_true_whatever_the_quirk(driver):
     """The load steps up after the idle window, so a lead-in shorter than the lag would show."""
     environments = {name: driver(f"{name}.load", watts=10, **QUIRKS[name][0]) for name in QUIRKS}
@@ -206,6 +207,7 @@ with nvml():
 @pytest.mark.parametrize(
     "event", ["we are killed", pytest.param("the GPU is lost", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_the_sampler_ends_with_us_and_we_with_it(driver, event):
     env = driver()
     options = "--backend fake --meter nvml --window 0.1 --out r"
