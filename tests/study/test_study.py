@@ -217,14 +217,15 @@ def test_each_run_has_its_own_process_and_an_ordinary_folder(cli, study, real_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.posix("signals between processes")
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_study_leaves_no_process_and_continues(quick, cli, study, monkeypatch, sent):
     with start_held(monkeypatch, study) as process:
         children = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(sent)
+        process.send_signal(signal.Signals[sent])
         stderr = process.communicate(timeout=120)[1]
     assert children and not psutil.wait_procs(children, timeout=120)[1]
-    assert sent == signal.SIGKILL or (process.returncode == 130 and "continues" in stderr)
+    assert sent == "SIGKILL" or (process.returncode == 130 and "continues" in stderr)
     kept = read_windows(Path("out/base"))
     HOLD.unlink()
     assert cli("study", "study.toml", "--out", "out").returncode == 0

@@ -225,14 +225,18 @@ run_job(Job(options, Path("r")), Observer(), own_process=True)
 
 
 @pytest.mark.parametrize(
-    ("where", "sent"),
-    [("here", signal.SIGTERM), ("apart", signal.SIGTERM), ("apart", signal.SIGKILL)],
+    ("where", "how"),
+    [
+        pytest.param("here", "terminate", marks=pytest.mark.posix("SIGTERM")),
+        ("apart", "terminate"),
+        ("apart", "kill"),
+    ],
 )
 @pytest.mark.slow
-def test_a_run_from_python_is_sealed_when_its_program_is_ended(where, sent):
+def test_a_run_from_python_is_sealed_when_its_program_is_ended(where, how):
     process = subprocess.Popen([sys.executable, "-c", SCRIPT, where], stderr=subprocess.PIPE)
     until(work)
-    process.send_signal(sent)
+    getattr(process, how)()
     process.communicate(timeout=120)  # a child holds the pipe until it has ended too
     assert json.loads(Path("r/run.json").read_text())["status"] == "interrupted"
 
