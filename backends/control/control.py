@@ -12,7 +12,7 @@ import psutil
 
 from energy.control import Control, Gpu, Unsupported
 from energy.errors import EnergyError
-from energy.store.writer import writing
+from energy.store.files import writing
 
 from . import client, guard, record
 from .gpus import command, read_gpu

@@ -10,12 +10,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
 from pydantic import FiniteFloat, PositiveInt, TypeAdapter
 
 from energy.control import RECORDS
+from energy.store.files import SCAN_S, remove_file, when_free
 
 from .guard import AMD_ID, NVIDIA_ID, record_path
 
@@ -78,11 +80,11 @@ def write(gpu: str, record: Record, new: bool = False) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(TypeAdapter(Record).dump_json(record))
         draft.chmod(0o644)
-        (os.link if new else os.replace)(draft, path_of(gpu))
+        when_free(partial(os.link if new else os.replace, draft, path_of(gpu)))
     finally:
-        draft.unlink(missing_ok=True)
+        remove_file(draft)
 
 
 def remove(gpu: str) -> None:
     with suppress(OSError):  # it may be another user's
-        path_of(gpu).unlink()
+        when_free(path_of(gpu).unlink, SCAN_S)

@@ -10,7 +10,7 @@ from energy.cli.options import PLOT_ENDINGS, new_file, option, switch
 from energy.cli.printing import say
 from energy.errors import UsageError
 from energy.report.plots import facets, style
-from energy.store.writer import keep_edited, replace_file, writing
+from energy.store.files import keep_edited, replace_file, writing
 
 _SIZE = re.compile(r"\s*(\d*\.?\d+)\s*[x×,]\s*(\d*\.?\d+)\s*(in|cm|mm)?\s*", re.IGNORECASE)
 _PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4}

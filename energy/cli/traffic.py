@@ -11,8 +11,8 @@ from energy.report.html import write_watch_page
 from energy.report.text.traffic import fit_lines, summarise_watch
 from energy.results.formats import to_csv
 from energy.results.rows import flags_of, known, table_of
+from energy.store.files import replace_file
 from energy.store.folder import RESULTS
-from energy.store.writer import replace_file
 from energy.watch.cost_model import TERMS
 from energy.watch.usage import Findings, Totals, Usage
 

@@ -10,8 +10,8 @@ from energy.dataset.rounds import ROUNDS, VERSIONS
 from energy.errors import EnergyError
 from energy.results.stored import read_text
 from energy.sources.inputs import DESCRIPTOR
+from energy.store.files import keep_edited, remove_file, replace_file, writing
 from energy.store.folder import MANIFEST, RESULTS
-from energy.store.writer import keep_edited, replace_file, writing
 
 _EDITABLE = (CARD, DICTIONARY, ZENODO, NOTICE)
 _OPTIONAL = (ROUNDS, VERSIONS, NOTICE)
@@ -40,7 +40,7 @@ def write(out: Path, files: Files) -> list[str]:
                 notes.append(keep_edited(out / name, None if unchanged else str(text)))
         for name in built.keys() - files.keys() - set(edited):
             if name in _OPTIONAL or is_raw(name):
-                (out / name).unlink(missing_ok=True)
+                remove_file(out / name)
         for folder in [*out.glob(f"{RAW}/*/"), out / RAW]:
             with suppress(OSError):  # it is not empty
                 folder.rmdir()

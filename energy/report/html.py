@@ -19,6 +19,7 @@ from energy.report.text.grids import NOTES, Summary
 from energy.report.text.methods import Methods, methods_of
 from energy.report.text.summary import summarise_run
 from energy.results.sweeps import one_sweep
+from energy.store.files import writing
 from energy.store.folder import MANIFEST, read_manifest
 from energy.version import VERSION
 from energy.watch.usage import Findings
@@ -58,10 +59,8 @@ def page(summary: Summary, plots: "PlotsByKind", methods: Methods) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
-    try:
+    with writing(path):
         path.write_text(text + "\n", encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise EnergyError(f"Cannot write {path}: {error.strerror}.", "Check the folder.") from error
 
 
 def write_run_page(folder: Path, results: pd.DataFrame) -> None:

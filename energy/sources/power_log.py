@@ -19,6 +19,7 @@ from energy.results.formats import to_csv
 from energy.sources.log_alignment import check_covers, match_load, origin_s
 from energy.store import place
 from energy.store.derive import counted, read_results
+from energy.store.files import remove_file, writing
 from energy.store.folder import (
     MANIFEST,
     POWER,
@@ -30,7 +31,7 @@ from energy.store.folder import (
 )
 from energy.store.manifest import Manifest
 from energy.store.seal import is_modified
-from energy.store.writer import RunWriter, writing
+from energy.store.writer import RunWriter
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def _write(
                 writer.seal(to_csv(read_results(new, copy)))
         except BaseException:
             for name in (POWER, WINDOWS, RESULTS, MANIFEST):
-                (new / name).unlink(missing_ok=True)
+                remove_file(new / name)
             raise
     return new
 

@@ -16,6 +16,7 @@ from energy.flags import join_flags, split_flags
 from energy.power.sensor import DeviceState
 from energy.power.trace import Trace
 from energy.results.columns import WINDOW_FIGURES
+from energy.store.files import SCAN_S, when_free
 from energy.store.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST, POWER, WINDOWS, RESULTS = "run.json", "power.csv", "windows.csv", "results.csv"
@@ -39,7 +40,7 @@ Traces = dict[tuple[int, str, str], Trace]  # by part, meter and rail
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        document = json.loads((folder / MANIFEST).read_bytes())
+        document = json.loads(when_free((folder / MANIFEST).read_bytes, SCAN_S))
         version = document["format_version"]
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise EnergyError(
@@ -53,7 +54,7 @@ def read_manifest(folder: Path) -> Manifest:
             "Name a folder that `energy run` wrote, or a table.",
         ) from None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise _damaged(folder / MANIFEST, error) from error
+        raise unreadable(folder / MANIFEST, error) from error
 
 
 def read_windows(folder: Path) -> list[WindowRow]:
@@ -70,7 +71,7 @@ def read_windows(folder: Path) -> list[WindowRow]:
                 slept = "gap" in split_flags(row.get("flags"))
                 rows.append(spoiled(row, "suspended") if slept else row)
     except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
-        raise _damaged(folder / WINDOWS, error) from error
+        raise unreadable(folder / WINDOWS, error) from error
     return rows
 
 
@@ -104,7 +105,7 @@ def read_power(folder: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Traces]
                 traces[key] = Trace(rows[:, 0], rows[:, 1], None if points else rows[:, 2])
             yield traces
     except (OSError, ValueError, KeyError) as error:
-        raise _damaged(folder / POWER, error) from error
+        raise unreadable(folder / POWER, error) from error
 
 
 def checksum(path: Path) -> str:
@@ -140,7 +141,10 @@ def _cell(name: str, text: str) -> Any:
     return int(text) if name in ("part", "round", "batch") else float(text)
 
 
-def _damaged(path: Path, error: Exception) -> EnergyError:
+def unreadable(path: Path, error: Exception) -> EnergyError:
+    if isinstance(error, PermissionError):  # nothing is wrong with its content
+        remedy = "Check that it is yours to read, and that no other program has it open."
+        return EnergyError(f"Cannot read {path}: {error.strerror}.", remedy)
     return damaged(path, f"it lacks {error}" if isinstance(error, KeyError) else first_line(error))
 
 

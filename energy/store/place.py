@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from energy.errors import EnergyError
 from energy.settings.options import OPTIONS, option_name
+from energy.store.files import writing
 from energy.store.folder import MANIFEST, POWER, TUNE, WATCH, WINDOWS, read_manifest
-from energy.store.writer import writing
 from energy.words import listed
 
 DEFAULT_PARENT = Path("runs")

@@ -3,15 +3,15 @@
 import csv
 import io
 import os
-import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from energy.errors import EnergyError
 from energy.power.sensor import Reading
 from energy.results.formats import to_json
+from energy.store.files import PATIENCE_S, SCAN_S, FileHeld, replace_file, when_free, writing
 from energy.store.folder import (
     MANIFEST,
     POWER,
@@ -63,16 +63,26 @@ class RunWriter:
             finally:
                 self._windows = Log(path, self._window_fields)
 
-    def save_manifest(self) -> None:
-        replace_file(self.folder / MANIFEST, to_json(self.manifest.to_document()))
+    def save_manifest(self, patience_s: float = PATIENCE_S) -> None:
+        replace_file(self.folder / MANIFEST, to_json(self.manifest.to_document()), patience_s)
+
+    def update_manifest(self) -> None:
+        """Between windows, where a wait would cool the device. A later save catches up."""
+        with suppress(FileHeld):
+            self.save_manifest(0)
 
     def seal(self, results_csv: str) -> None:
         """Store the results and, for a complete run, the checksums. Nothing is added after it."""
+        if self.manifest.status != "complete":  # who stops a run does not want to wait
+            self.save_manifest(SCAN_S)
+            return replace_file(self.folder / RESULTS, results_csv, SCAN_S)
         replace_file(self.folder / RESULTS, results_csv)
-        if self.manifest.status == "complete":
-            names = (POWER, WINDOWS, RESULTS)
-            self.manifest.sha256 = {name: checksum(self.folder / name) for name in names}
-            self.manifest.seal = seal_of(to_json(self.manifest.to_document()))
+        with writing(self.folder):
+            self.manifest.sha256 = {
+                name: when_free(partial(checksum, self.folder / name))
+                for name in (POWER, WINDOWS, RESULTS)
+            }
+        self.manifest.seal = seal_of(to_json(self.manifest.to_document()))
         self.save_manifest()
 
     def close(self) -> None:
@@ -83,45 +93,6 @@ class RunWriter:
 def stored(value: float) -> float:
     """A time or power as the folder keeps it."""
     return round(float(value), 6)
-
-
-def replace_file(path: Path, content: str | Path) -> None:
-    """Write a whole file, or copy one, leaving the old one in place if that fails."""
-    draft = path.with_name(f".{path.name}.new")
-    with writing(path):
-        try:
-            source = (
-                content.open("rb") if isinstance(content, Path) else io.BytesIO(content.encode())
-            )
-            with source, draft.open("wb") as file:
-                shutil.copyfileobj(source, file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def keep_edited(path: Path, new_text: str | None) -> str:
-    """Leave a file that a person has edited, with our text beside it if that has changed."""
-    if new_text is None:
-        return f"Kept your edited {path}."
-    replace_file(path.with_name(f"{path.name}.new"), new_text)
-    return (
-        f"warning: Kept your edited {path}, but it may now be out of date. "
-        f"The new text is in {path.name}.new."
-    )
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise EnergyError(
-            f"Cannot write {path}: {error.strerror or error}.",
-            "Check that its folder exists, is yours to write, and has free space.",
-        ) from error
 
 
 def _widen(path: Path, fields: list[str]) -> list[str]:
@@ -150,7 +121,7 @@ class Log:
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         self._lock = threading.Lock()
-        self._file = path.open("a+b", buffering=0)
+        self._file = when_free(partial(path.open, "a+b", buffering=0))
         tail = self._file.seek(max(self._file.seek(0, os.SEEK_END) - (1 << 16), 0))
         size = tail + self._file.readall().rfind(b"\n") + 1
         self._file.truncate(size)

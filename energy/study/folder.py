@@ -18,8 +18,8 @@ from energy.specs.gguf_files import is_gguf
 from energy.specs.model_files import files_digest
 from energy.store import place
 from energy.store.derive import counted, read_results
+from energy.store.files import remove_file, replace_file, writing
 from energy.store.folder import MANIFEST, read_manifest, read_windows
-from energy.store.writer import replace_file, writing
 from energy.study.plan import Run
 from energy.sweep import duration
 from energy.sweep.job import Job, run_job
@@ -147,7 +147,7 @@ class StudyFolder:
 
     def forget_failure(self, name: str) -> None:
         with writing(self.path):
-            self._failure_file(name).unlink(missing_ok=True)
+            remove_file(self._failure_file(name))
 
     def _failure_file(self, name: str) -> Path:
         """Beside the run's folder, which a run that fails while it loads does not have."""

@@ -14,8 +14,8 @@ from energy.report.html import PAGE, write_run_page
 from energy.sources.runs import OpenedRun, read_run, results_table
 from energy.store import place
 from energy.store.derive import read_results
+from energy.store.files import replace_file
 from energy.store.folder import STUDY
-from energy.store.writer import replace_file
 from energy.study.cluster.queue import in_queue, require_slurm
 from energy.study.file import read_study
 from energy.study.folder import LedgerRow, StudyFolder

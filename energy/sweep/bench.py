@@ -23,6 +23,7 @@ class Bench:
     hold: Hold | None  # None if no setting is to be changed
     tunes: bool = False
     warm_up_s: float | None = None  # None until the first run has had its turn
+    turn_ended_s: float = 0.0
     folders: set[Path] = field(default_factory=set)  # of the runs that have had one
 
 

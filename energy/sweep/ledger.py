@@ -60,7 +60,7 @@ class Ledger:
         row["flags"] = join_flags(flags)
         if with_effect(SPOILS, flags) or self.voids.unasked(flags):
             row["kind"] = SPOILED
-        self.writer.save_manifest()
+        self.writer.update_manifest()
         self.writer.add_window(row)
         self.voids.check(flags)
         if changes:

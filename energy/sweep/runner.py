@@ -35,6 +35,8 @@ from energy.sweep.plan import (
 from energy.sweep.warm_up import WarmUp
 from energy.words import count, time_span
 
+STAYS_WARM_S = 30.0  # after a longer wait between turns, as for an open file, it warms up again
+
 
 class _Edges:
     """Stamps a window's edges. The counter loses energy when read often, so only here."""
@@ -74,10 +76,12 @@ class Runner:
 
     def run(self) -> None:
         self._recorder.sink = partial(self._writer.add_readings, self._part.number)
-        if self._bench.warm_up_s is not None:  # another run has just had its turn
+        is_warm = False
+        if self._bench.warm_up_s is not None:  # another run has had its turn
+            is_warm = perf_counter() - self._bench.turn_ended_s < STAYS_WARM_S
             self._part.warm_up_s = self._bench.warm_up_s
             self._settle_s = min(NEW_SETTING_S, self._settings.window)
-        elif self._next():
+        if not is_warm and self._next():
             if not self._bench.tunes:  # this run is a small part of a tune
                 self._announce()
             self._conditions()  # those of the loading are no window's
@@ -89,6 +93,7 @@ class Runner:
             self._idle()
             self._rounds()  # it may have shown that earlier windows were spoiled
         self._ledger.check_any_sound()
+        self._bench.turn_ended_s = perf_counter()
 
     def _rounds(self) -> None:
         while step := self._next():
@@ -256,4 +261,4 @@ class Runner:
     def _set_limit(self, load: Load, cause: str, detail: str) -> None:
         stated = {name: value for name, value in load._asdict().items() if value}
         self._manifest.limit = stated | {"cause": cause, "detail": detail}
-        self._writer.save_manifest()
+        self._writer.update_manifest()

@@ -18,8 +18,8 @@ from energy.results.quality import flag_rows
 from energy.results.rows import Row, measured, rows_of
 from energy.results.savings import ratios_by_round, summarise_rows
 from energy.store.derive import counted, read_rounds
-from energy.store.folder import MANIFEST, TUNE, damaged, read_manifest, read_windows
-from energy.store.writer import replace_file
+from energy.store.files import replace_file
+from energy.store.folder import MANIFEST, TUNE, damaged, read_manifest, read_windows, unreadable
 
 SEARCH, START = 0, "search-start"
 
@@ -75,7 +75,7 @@ def read_plan(folder: Path) -> Plan:
     try:
         plan = TypeAdapter(Plan).validate_json((folder / TUNE).read_bytes())
     except OSError as error:
-        raise damaged(folder / TUNE, error.strerror or "it does not open") from error
+        raise unreadable(folder / TUNE, error) from error
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"])) or "its content"
         raise damaged(folder / TUNE, f"{place} is damaged, or from a later release") from None

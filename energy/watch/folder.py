@@ -14,13 +14,14 @@ from time import perf_counter
 import pandas as pd
 from pydantic import TypeAdapter
 
-from energy.errors import EnergyError, first_line
+from energy.errors import EnergyError
 from energy.power.trace import Floats
 from energy.results.formats import to_json
 from energy.results.rows import Row
 from energy.store import place
-from energy.store.folder import WATCH, damaged, whole_lines
-from energy.store.writer import Log, replace_file, writing
+from energy.store.files import PATIENCE_S, SCAN_S, replace_file, writing
+from energy.store.folder import WATCH, unreadable, whole_lines
+from energy.store.writer import Log
 from energy.version import VERSION
 from energy.watch.attribution import REQUEST_FIELDS
 from energy.watch.samples import FIELDS, Record, Setup, thinned
@@ -45,8 +46,8 @@ class Watch:
     tool_version: str = VERSION
     format_version: int = FORMAT_VERSION
 
-    def save(self, folder: Path) -> None:
-        replace_file(folder / WATCH, to_json(asdict(self)))
+    def save(self, folder: Path, patience_s: float = PATIENCE_S) -> None:
+        replace_file(folder / WATCH, to_json(asdict(self)), patience_s)
 
 
 class WatchWriter:
@@ -64,6 +65,8 @@ class WatchWriter:
         self._watch = replace(watch, idle_w=idle_w or watch.idle_w)
         self._watch.save(folder)
         self._append(SAMPLES, FIELDS, [])
+        if (folder / REQUESTS).exists():  # now, so that no spreadsheet takes it meanwhile
+            self._append(REQUESTS, REQUEST_FIELDS, [])
 
     def add(self, setup: Setup, sample: Row, requests: list[Row]) -> None:
         both = {"setup": self._number(setup), "time_s": sample["time_s"]}
@@ -93,7 +96,7 @@ class WatchWriter:
         joined = replace(known, columns=whole.columns, flags=flags, skew_s=skew_s)
         if not alike or joined != known:
             setups = [*setups[:number], joined, *setups[number + 1 :]]
-            replace(self._watch, setups=setups).save(self.folder)
+            replace(self._watch, setups=setups).save(self.folder, SCAN_S)
             self._watch.setups = setups
         return number
 
@@ -186,4 +189,4 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise damaged(path, first_line(error)) from error
+        raise unreadable(path, error) from error

@@ -12,7 +12,8 @@ import matplotlib as mpl
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from energy.errors import EnergyError, UsageError
+from energy.errors import UsageError
+from energy.store.files import writing
 
 Style = dict[str, Any]  # of a line
 
@@ -91,7 +92,5 @@ def save_plot(
             "Lower --dpi or --size, or write a pdf.",
         )
     metadata: dict[str, Any] = {"metadata": {"Keywords": keywords}} if keywords else {}
-    try:
+    with writing(path):
         plot.savefig(path, format=ending, dpi=dpi, **metadata)
-    except OSError as error:
-        raise EnergyError(f"Cannot write {path}: {error.strerror}.", "Check the folder.") from error
