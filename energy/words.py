@@ -2,6 +2,9 @@
 
 import math
 import re
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
 
 from energy.workloads import workload_of
@@ -12,6 +15,12 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udf
 def plain(text: object) -> str:
     """Text with its control characters spelled out, so that it cannot steer what shows it."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def command_line(*words: object) -> str:
+    """As this system's shell takes it: Windows' own knows no single quotes."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(map(str, words))
 
 
 def figure(value: float | None) -> str:

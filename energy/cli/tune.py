@@ -1,6 +1,5 @@
 """`energy tune`."""
 
-import shlex
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -22,6 +21,7 @@ from energy.sources.tunings import tuning_in
 from energy.sweep.job import Job
 from energy.tune.folder import Plan, holds_tune, read_plan
 from energy.tune.runner import TuneJob, run_tune
+from energy.words import command_line
 
 PICTURE = "tune.png"
 
@@ -48,7 +48,7 @@ def tune(
             run_tune(TuneJob(given, folder, max_slowdown), progress)
     except (KeyboardInterrupt, EnergyError):
         if progress.folder:
-            so_far = shlex.join(["energy", "report", str(folder)])
+            so_far = command_line("energy", "report", folder)
             say(f"The finished windows are kept. The same command continues. So far: {so_far}")
         raise
     tuning, runs = tuning_in(folder), open_source(folder)

@@ -1,6 +1,5 @@
 """A study's plan and its outcome for people, as text."""
 
-import shlex
 from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
@@ -22,7 +21,7 @@ from energy.report.text.grids import (
 from energy.report.text.subject import coverage
 from energy.results.rows import Row, by_run, flags_of, measured, rows_of
 from energy.study.runner import Outcome
-from energy.words import count, energy_unit, figure, item, listed, rate, time_span
+from energy.words import command_line, count, energy_unit, figure, item, listed, rate, time_span
 
 
 def summarise_plan(runs: pd.DataFrame) -> Summary:
@@ -53,7 +52,7 @@ def summarise_study(outcome: Outcome, out: Path) -> Summary:
     heading = [("Study", str(out))]
     if best:
         heading.append(("Boundary", listed(dict.fromkeys(map(coverage, best)))))
-        details.append(("Next", f"energy table {shlex.quote(str(out))} --columns batch"))
+        details.append(("Next", command_line("energy", "table", out, "--columns", "batch")))
     total = outcome.finished + len(outcome.failures)
     finding = f"Runs finished: {outcome.finished:,} of {total:,}."
     grids = [_best_grid(best)] if best else []
