@@ -3,7 +3,6 @@
 `multiprocessing` would run the user's script again there, and close its standard input.
 """
 
-import _thread
 import base64
 import os
 import pickle
@@ -17,8 +16,6 @@ from contextlib import suppress
 from pathlib import Path
 from time import sleep
 from typing import IO, Any, TypeVar, cast
-
-import psutil
 
 from energy import errors
 from energy.errors import EnergyError, first_line
@@ -47,17 +44,18 @@ def call_in_child(
     """
     call, ending = _encode((function, argument)), {}
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+        [sys.executable, "-P", "-m", __name__],
         env=os.environ | {_CALL_VARIABLE: call.decode() if keep_stdin else ""},
         stdin=None if keep_stdin else subprocess.PIPE,
         stdout=subprocess.PIPE,
         pass_fds=keep_open,
     ) as child:
+        assert child.stdout
         try:
             if child.stdin:
-                with suppress(BrokenPipeError), child.stdin:  # its exit status will say why
+                with suppress(OSError), child.stdin:  # its exit status will say why
                     child.stdin.write(call)
-            for line in child.stdout or ():
+            for line in child.stdout:
                 if _MARK in line and line.endswith(b"\n"):  # a kill can cut the last one off
                     event, *arguments = _decode(line.partition(_MARK)[2])
                     if event in ("returned", "raised"):
@@ -65,7 +63,7 @@ def call_in_child(
                     else:
                         getattr(observer, event)(*arguments)
         except BaseException:
-            child.terminate()
+            child.stdout.close()  # its sign to stop; Windows has no signal but one that kills
             child.wait()  # it seals its run
             raise
     if "returned" in ending:
@@ -95,6 +93,21 @@ class _Relay(Observer):
             self._pipe.write(_MARK + _encode(event) + b"\n")
             self._pipe.flush()
 
+    def interrupt_when_unheard(self) -> None:
+        """The parent has ended, or wants us to. The empty lines also wake it to see a Ctrl-C."""
+        try:
+            while True:
+                self._pipe.write(b"\n")
+                self._pipe.flush()
+                sleep(_WATCH_S)
+        except ValueError:  # the call has ended
+            return
+        except OSError:
+            if sys.platform == "win32":
+                signal.raise_signal(signal.SIGINT)
+            else:
+                os.kill(os.getpid(), signal.SIGTERM)
+
     def say(self, message: str) -> None:
         self.send("say", message)
 
@@ -112,31 +125,20 @@ def _interrupt_once(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _end_with(parent: int) -> None:
-    with suppress(psutil.Error):
-        watched = psutil.Process(parent)
-        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
-            sleep(_WATCH_S)
-    if sys.platform == "win32":
-        _thread.interrupt_main()
-    else:
-        os.kill(os.getpid(), signal.SIGTERM)
-
-
 def portable(error: EnergyError) -> EnergyError:
     """The error as one of the core's, since the parent must not import an engine to read it."""
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
     return cast(EnergyError, kind(error.cause, error.remedy))
 
 
-def _main(parent: int) -> None:
-    relay = _Relay(os.fdopen(os.dup(1), "wb"))
+def _main(relay: _Relay) -> None:
     os.dup2(2, 1)  # what libraries print must not mix with the events, nor with the results
-    function, argument = _decode(os.environ.pop(_CALL_VARIABLE, "") or sys.stdin.read())
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt_once)
-        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        call = os.environ.pop(_CALL_VARIABLE, "") or sys.stdin.read()
+        threading.Thread(target=relay.interrupt_when_unheard, daemon=True).start()
+        function, argument = _decode(call)
         relay.send("returned", function(argument, relay))
     except KeyboardInterrupt:
         relay.send("raised", KeyboardInterrupt())
@@ -149,4 +151,5 @@ def _main(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]))
+    with suppress(OSError), os.fdopen(os.dup(1), "wb") as events:
+        _main(_Relay(events))

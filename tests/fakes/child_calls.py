@@ -1,6 +1,8 @@
 """Functions for a new process to call. It could not import them from a test's own file."""
 
 import sys
+import time
+from pathlib import Path
 
 from energy.errors import UsageError
 
@@ -22,3 +24,12 @@ def refuse(remedy, observer):
 
 def read(prefix, observer):
     return prefix + sys.stdin.read()
+
+
+def work_until_interrupted(sealed, observer):
+    try:
+        observer.say("Working.")
+        time.sleep(60)
+    except KeyboardInterrupt:
+        Path(sealed).touch()
+        raise

@@ -42,3 +42,13 @@ def test_standard_input_can_be_left_to_the_child_for_a_password():
     )
     printed = subprocess.check_output([sys.executable, "-c", script], input="secret", text=True)
     assert printed == "got secret\n"
+
+
+def test_an_interrupt_of_the_parent_lets_the_child_seal_its_run(tmp_path, capfd):
+    class Interrupted(Observer):
+        def say(self, message):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        call_in_child(child_calls.work_until_interrupted, "sealed", Interrupted())
+    assert (tmp_path / "sealed").exists() and capfd.readouterr() == ("", "")
