@@ -8,6 +8,8 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 WORKER = ["/bin/sh", "-c", "trap '' TERM; while :; do sleep 1; done"]
+if sys.platform == "win32":
+    WORKER = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -33,10 +33,13 @@ class Program:
 
     def find(self, engine_path: str | None) -> "Build":
         """`--engine-path` may name the program, or its folder."""
-        places: list[str | Path] = [self.name]
+        places = [self.name]
         if engine_path is not None:
             given = Path(os.path.expanduser(engine_path)).absolute()  # noqa: PTH111 (never raises)
-            places = [given, given / self.name, given / "bin" / self.name, engine_path]
+            stems = given, given / self.name, given / "bin" / self.name, engine_path
+            # Before Python 3.12, `which` adds Windows' endings only to a bare name.
+            endings = [*os.environ.get("PATHEXT", "").lower().split(";"), ""]
+            places = [f"{stem}{ending}" for stem in stems for ending in endings]
         if found := next(filter(None, map(shutil.which, places)), None):
             path = Path(found).absolute()  # so that it is never read as a flag
             return _build(self, str(path), path.stat().st_mtime_ns)

@@ -16,9 +16,6 @@ from energy_backends.engines.launched.program import Program, option_flags
 from energy_backends.engines.server.metrics import Metrics
 from fakes import launched_server
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins need a shell")
-
-
 STAND_IN = Program("engine", "stand-in", "Get it.", r"^Python (.+)", {"KEY": "{key}"}, ("{port}",))
 COMMAND = [sys.executable, "-S", launched_server.__file__]
 
@@ -50,7 +47,7 @@ def test_sigkill_of_the_tool_ends_the_whole_tree(survivors):
         tool.stdout.readline()
         members = psutil.Process(tool.pid).children(recursive=True)
         tool.kill()
-    assert len(members) >= 3
+    assert len(members) >= (2 if sys.platform == "win32" else 3)  # there, no process is the guard
     assert not survivors(members)
 
 
@@ -85,10 +82,16 @@ def test_a_start_that_gets_on_may_outlast_the_timeout(monkeypatch):
         assert "loading part Z" in server.log()
 
 
-def test_a_program_is_found_by_its_path_or_its_folder(tmp_path):
-    program = tmp_path / "-my tools" / "engine"
+@pytest.mark.parametrize(
+    "ending", [pytest.param("", marks=pytest.mark.posix("programs without an ending")), ".exe"]
+)
+def test_a_program_is_found_by_its_path_or_its_folder(tmp_path, monkeypatch, ending):
+    monkeypatch.setenv("PATHEXT", ending and ".COM;.EXE")
+    monkeypatch.setattr(Program, "ask", lambda *_: "Python 3")
+    program = tmp_path / "-my tools" / f"engine{ending}"
     program.parent.mkdir()
-    program.symlink_to(sys.executable)
+    for path in (program, tmp_path / program.name):  # Windows' own search starts in this folder
+        path.touch(0o755)
     for given in ("-my tools", "-my tools/engine", str(program)):
         assert STAND_IN.find(given).path == str(program)
     with pytest.raises(UsageError, match="not a program"):
