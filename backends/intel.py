@@ -4,6 +4,7 @@ from typing import NoReturn
 
 from energy.backend import Target
 from energy.errors import EnergyError, UsageError
+from energy.machine import sensor_remedy
 from energy.settings import Settings
 
 from .meters.linux.cards import working_cards
@@ -12,8 +13,10 @@ from .meters.linux.cards import working_cards
 def check() -> str:
     if not (cards := working_cards(Target("intel"))):
         raise EnergyError(
-            "Linux shows no Intel GPU with a power sensor.",
-            "An integrated one is part of the processor, which the rapl meter reads.",
+            "This system shows no Intel GPU with a power sensor.",
+            sensor_remedy(
+                "An integrated one is part of the processor, which the rapl meter reads."
+            ),
         )
     return f"{' + '.join(card.device for card in cards)}, with llama.cpp"
 

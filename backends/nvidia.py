@@ -1,9 +1,7 @@
 """Finding NVIDIA GPUs through NVML. Nothing here, or in the meter, changes a GPU's settings."""
 
 import os
-import platform
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -89,7 +87,7 @@ class Clients:
     def now(cls) -> "Clients":
         compute, graphics = {}, {}
         # Windows lists the desktop's own programs as compute processes, and WSL has no true list.
-        hidden = sys.platform == "win32" or "microsoft" in platform.release().lower()
+        hidden = machine.is_windows()
         for uuid, board in by_uuid([] if hidden else numbered_boards().values()).items():
             listed = computing_on(board)
             behind_mps = ask("nvmlDeviceGetMPSComputeRunningProcesses", board)

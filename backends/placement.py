@@ -20,6 +20,8 @@ from .catalog import is_apple_silicon
 from .meters.linux import cards
 from .meters.linux.sources import folders, jetson
 
+_FOR_THE_CPU = "For the processor, give `--meter rapl`."
+
 
 def has_cuda() -> bool:
     """A Jetson may have no NVML."""
@@ -27,8 +29,9 @@ def has_cuda() -> bool:
 
 
 def has_rocm() -> bool:
-    """ROCm's torch can use no other GPU. Under WSL, Linux shows none of them."""
-    return _torch_is_built_for("hip") and (bool(folders("amdgpu")) or Path("/dev/dxg").exists())
+    """ROCm's torch can use no other GPU. Windows and WSL show none of them."""
+    unlisted = sys.platform == "win32" or Path("/dev/dxg").exists()
+    return _torch_is_built_for("hip") and (bool(folders("amdgpu")) or unlisted)
 
 
 def _torch_is_built_for(runtime: str) -> bool:
@@ -132,7 +135,7 @@ def _which_gpus(choices: int) -> UsageError:
     return UsageError(
         f"The server's processes cannot be seen from here, and {choices} GPUs may be its own.",
         "Name those that it uses with `--gpus`, as in `--gpus 0`: by nvidia-smi's numbers, or "
-        "for other makers by PCI address. For the processor, give `--meter rapl`.",
+        f"for other makers by PCI address. {machine.sensor_remedy(_FOR_THE_CPU)}",
     )
 
 
@@ -140,5 +143,5 @@ def _perhaps_a_router() -> UsageError:
     return UsageError(
         "The server's processes use no GPU and hardly the CPU, while others are on a GPU.",
         "If it passes requests on, give --url of the server itself, or its GPUs as --gpus. "
-        "For the processor, give `--meter rapl`.",
+        + machine.sensor_remedy(_FOR_THE_CPU),
     )

@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -18,6 +19,7 @@ from energy.version import VERSION
 
 BUSY_CORES = max(0.5, (os.cpu_count() or 1) / 10)  # other programs may use this many unnoticed
 SUPPLIES = Path("/sys/class/power_supply")
+_CPU_KEY = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
 _CLASSES = (  # the first that matches a device's name
     ("desktop", r"Workstation"),
     ("laptop", r"Laptop|Mobile|Max-Q"),
@@ -41,6 +43,22 @@ def software() -> Facts:
     }
 
 
+def is_windows() -> bool:
+    """Also under WSL, whose hardware is what Windows shows it."""
+    return sys.platform == "win32" or "microsoft" in platform.release().lower()
+
+
+def sensor_remedy(elsewhere: str) -> str:
+    """For a device without a meter. On Windows, advice about Linux's sensors would not work."""
+    if not is_windows():
+        return elsewhere
+    return (
+        "On Windows, only NVIDIA's GPUs have a meter. Log any other device's power with GPU-Z or "
+        "HWiNFO: `energy report RUN --power-log LOG` adds the log to a run made with "
+        "`--meter none`, and `energy integrate LOG` reads it alone."
+    )
+
+
 def usable_cores() -> int | None:
     """The logical cores that this process may run on. macOS confines none."""
     affinity = getattr(psutil.Process(), "cpu_affinity", None)
@@ -49,10 +67,16 @@ def usable_cores() -> int | None:
 
 @cache
 def cpu_name() -> str:
-    if mac := ask("sysctl", "-n", "machdep.cpu.brand_string"):
+    if sys.platform == "win32":
+        import winreg
+
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _CPU_KEY) as key:
+            name = winreg.QueryValueEx(key, "ProcessorNameString")[0]
+    elif mac := ask("sysctl", "-n", "machdep.cpu.brand_string"):
         return mac
-    named = re.search(r"^model name\s*:\s*(.+)$", read_value("/proc/cpuinfo"), re.MULTILINE)
-    name = named[1] if named else platform.processor() or platform.machine()
+    else:
+        named = re.search(r"^model name\s*:\s*(.+)$", read_value("/proc/cpuinfo"), re.MULTILINE)
+        name = named[1] if named else platform.processor() or platform.machine()
     return " ".join(re.sub(r"\((R|TM)\)", "", name).split())
 
 
@@ -193,7 +217,7 @@ class MachineWatch:
 def has_terminal() -> bool:
     """Is someone there to give a password? A background job would hang on the question."""
     try:
-        return os.tcgetpgrp(0) == os.getpgrp()
+        return sys.platform != "win32" and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
         return False
 

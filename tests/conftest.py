@@ -20,7 +20,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(TESTS), str(TESTS / "fakes")])
 )
 _CONFIG = tempfile.TemporaryDirectory()  # for the key of the digests
-os.environ["XDG_CONFIG_HOME"] = _CONFIG.name
+os.environ["XDG_CONFIG_HOME"] = os.environ["WIN_PD_OVERRIDE_LOCAL_APPDATA"] = _CONFIG.name
 os.environ["COLUMNS"] = "80"
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test workers share the cores
@@ -82,7 +82,7 @@ def cli_process():
             env=os.environ | (env or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             timeout=timeout,
         )
         assert "Traceback" not in done.stderr, done.stderr

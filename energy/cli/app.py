@@ -2,10 +2,12 @@
 
 import gc
 import io
+import os
 import signal
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
+from glob import glob
 from importlib import import_module
 from inspect import getdoc
 from types import ModuleType
@@ -41,6 +43,8 @@ class _Command(TyperCommand):
     allow_extra_args = True  # they are refused below, with a remedy
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if sys.platform == "win32" and ctx.allow_interspersed_args:  # not a command to measure
+            args = [word for given in args for word in _as_a_shell_expands(given)]
         seen = self.make_parser(ctx).parse_args(list(args))[2]
         for parameter in dict.fromkeys(seen):
             takes_one = not (parameter.multiple or getattr(parameter, "is_flag", True))
@@ -59,6 +63,14 @@ class _Command(TyperCommand):
         for error in left_behind() if self.name != "doctor" else ():  # which lists them
             say(f"warning: {error}")
         return super().invoke(ctx)
+
+
+def _as_a_shell_expands(word: str) -> list[str]:
+    """Windows leaves ~, * and ? to us. Click would also expand [ ], % and $, in quotes too."""
+    if word.startswith(("~/", "~\\")):
+        word = os.path.expanduser(word)  # noqa: PTH111 (never raises)
+    matches = glob(word.replace("[", "[[]")) if {"*", "?"} & set(word) else []  # noqa: PTH207
+    return sorted(matches) or [word]
 
 
 @cache
@@ -132,8 +144,8 @@ def _root(
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # a Windows pipe lacks some of our symbols
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a pipe a code page without ≥
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     # A scheduler's SIGTERM gets the same orderly end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from energy.backend import Backend, Meter, Target, find_backend, find_meter, loadable, meter_traits
 from energy.errors import EnergyError, NoSensor, UsageError
+from energy.machine import sensor_remedy
 from energy.metering.recorder import Recorder
 from energy.settings import Settings
 
@@ -122,6 +123,7 @@ def _working_meters(
         tried = ", ".join((*backend.meters, *backend.fallback_meters))
         raise EnergyError(
             f"This machine has no power sensor that works ({tried} were tried).",
-            "`energy doctor` says why. `--meter estimate` estimates from CPU time instead.",
+            f"{sensor_remedy('`energy doctor` says why.')} "
+            "`--meter estimate` estimates a CPU's energy from its time instead.",
         )
     return meters

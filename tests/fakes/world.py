@@ -217,7 +217,7 @@ class World:
         patch.setattr(nvidia.pynvml, "nvmlLib", ctypes.CDLL(f"{driver}/libnvidia-ml.so.1"))
         patch.setattr(nvidia.pynvml, "_nvmlGetFunctionPointer_cache", {})
         patch.setattr(nvidia, "_HOST_PID_NAMESPACE", str(Path("/proc/self/ns/pid").readlink()))
-        patch.setattr(nvidia.platform, "release", lambda: "6.8.0")
+        patch.setattr("platform.release", lambda: "6.8.0")
         patch.setattr(
             nvml_meter, "_start_sampler", lambda _, poll_s: self._sampler(round(20 * poll_s))
         )

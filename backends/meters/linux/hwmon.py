@@ -148,8 +148,10 @@ class HwmonMeter(Meter):
         quick = [source for source in found if source.average_s <= SLOW_S]
         if not (quick := quick or (found if self._named else [])):
             raise NoSensor(
-                "Linux shows no working power sensor under /sys/class/hwmon here.",
-                "It has them for AMD GPUs, Intel Arc cards, Jetson modules and some servers.",
+                "There is no working power sensor under /sys/class/hwmon here.",
+                machine.sensor_remedy(
+                    "Linux has them for AMD GPUs, Intel Arc cards, Jetsons and some servers."
+                ),
             )
         for slow in (source for source in found if source not in quick):
             self._notes.append(f"{slow.boundary} is left out: it averages {slow.average_s:g} s")
@@ -160,8 +162,10 @@ class HwmonMeter(Meter):
         cards = self._named_or_all(gpus) if gpus else working_cards(self._target)
         if not cards:
             raise NoSensor(
-                "Linux shows no power sensor for the GPU that does the work.",
-                "An integrated Intel GPU is part of the processor: use `--meter rapl`.",
+                "This system shows no power sensor for the GPU that does the work.",
+                machine.sensor_remedy(
+                    "An integrated GPU is part of the processor: use `--meter rapl`."
+                ),
             )
         metered = {slot for card in cards for slot in card.slots}
         if not used:

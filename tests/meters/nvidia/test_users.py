@@ -63,8 +63,10 @@ def test_hidden_processes_are_never_called_elsewhere(eight_gpus, launched, monke
     nvml.place(ON_HOST, 2)
     {
         "container": lambda: monkeypatch.setattr(nvidia, "_HOST_PID_NAMESPACE", "another"),
-        "wsl": lambda: monkeypatch.setattr(nvidia.platform, "release", lambda: "6-microsoft-WSL2"),
-        "windows": lambda: monkeypatch.setattr(nvidia, "sys", type("", (), {"platform": "win32"})),
+        "wsl": lambda: monkeypatch.setattr("platform.release", lambda: "6-microsoft-WSL2"),
+        "windows": lambda: monkeypatch.setattr(
+            nvidia.machine, "sys", type("", (), {"platform": "win32"})
+        ),
         "mig": lambda: monkeypatch.setenv("FAKE_NVML_MIG", "1"),
         "mps": lambda: nvml.place(launched[1], 2, kind="M"),
         "no list": lambda: monkeypatch.setenv("FAKE_NVML_LISTS", "0"),
