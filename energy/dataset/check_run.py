@@ -24,8 +24,8 @@ from energy.store.folder import (
     read_manifest,
     read_power,
 )
+from energy.store.lock import LOCK
 from energy.store.manifest import Manifest
-from energy.store.place import LOCK
 from energy.version import VERSION
 
 _RUN_FILES = {MANIFEST, POWER, WINDOWS, RESULTS, STUDY, LOCK, "report.html", ".DS_Store"}

@@ -29,6 +29,7 @@ from energy.store.folder import (
     read_manifest,
     read_windows,
 )
+from energy.store.lock import locked
 from energy.store.manifest import Manifest
 from energy.store.seal import is_modified
 from energy.store.writer import RunWriter
@@ -65,10 +66,9 @@ def apply_power_log(
     ]
     shift_s = origin_s(log, manifest, windows) + (offset_s or 0.0)
     # Rails are numbered, since a log may name its devices by serial number.
-    rails = {
-        str(number): replace(log.traces[rail], time_s=log.traces[rail].time_s + shift_s)
-        for number, rail in enumerate(log.counted, 1)
-    }
+    edges_s = [window[edge] - shift_s for window in windows for edge in ("start_s", "end_s")]
+    traces = (log.trace(rail, edges_s) for rail in log.counted)
+    rails = {str(n): replace(t, time_s=t.time_s + shift_s) for n, t in enumerate(traces, 1)}
     sensor = replace(log.sensor, meter=f"{boundary}-log", boundaries={boundary: tuple(rails)})
     found = match_load(folder, manifest, windows, list(rails.values()), sensor)
     better = f"--offset {(offset_s or 0.0) + found.shift_s:.2f}"
@@ -145,7 +145,7 @@ def _write(
     parts = [p if p.discarded else replace(p, sensors=[*p.sensors, sensor]) for p in manifest.parts]
     copy = replace(manifest, run_id=new.resolve().name, parts=parts, sha256={})
     windows = counted(manifest, read_windows(source))
-    with place.locked(new):
+    with locked(new):
         place.check_new(new)
         try:
             with writing(new):

@@ -1,24 +1,21 @@
-"""Where a run folder goes, and who may write it."""
+"""Where a run folder goes."""
 
 import re
-import shlex
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from energy.errors import EnergyError
 from energy.settings.options import OPTIONS, option_name
 from energy.store.files import writing
 from energy.store.folder import MANIFEST, POWER, TUNE, WATCH, WINDOWS, read_manifest
-from energy.words import listed
+from energy.store.lock import LOCK
+from energy.words import command_line, listed
 
 DEFAULT_PARENT = Path("runs")
-LOCK = ".lock"
 
 
 def holds_run(folder: Path) -> bool:
@@ -58,11 +55,11 @@ def how_to_resume(
     words = ["--resume", str(folder), *(["--repeats", str(repeats)] if repeats else [])]
     shown = [n for n in needed if n in given and (OPTIONS[n].path or not OPTIONS[n].metavar)]
     if hidden := [option_name(name) for name in needed if name not in shown]:
-        own = listed(hidden)
-        return f"the run's own command, for its {own}, with {shlex.join(words)} in place of --out"
+        own, instead = listed(hidden), command_line(*words)
+        return f"the run's own command, for its {own}, with {instead} in place of --out"
     for name in shown:
         words += [option_name(name), *([str(given[name])] if OPTIONS[name].path else [])]
-    return shlex.join(["energy", "run", *words])
+    return command_line("energy", "run", *words)
 
 
 def create(out: Path | None, *name_parts: object) -> Path:
@@ -84,26 +81,9 @@ def create(out: Path | None, *name_parts: object) -> Path:
     raise AssertionError
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer. The system releases the lock if we are killed."""
-    lock = FileLock(folder / LOCK, timeout=0)
-    with writing(folder):
-        try:
-            lock.acquire()
-        except Timeout:
-            raise EnergyError(
-                f"Another run is writing {folder}.", "Wait for it to end, or use another folder."
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def _left_by_a_crash(path: Path) -> bool:
     """A run that is killed before its run.json exists leaves only these, without data."""
     if path.name in (POWER, WINDOWS):
         with path.open("rb") as file:
             return file.readline()[:5] in (b"", b"part,") and not file.read(1)
-    return path.name in (LOCK, f".{MANIFEST}.new", f".{WATCH}.new", f".{TUNE}.new")
+    return path.name.startswith((LOCK, f".{MANIFEST}.new", f".{WATCH}.new", f".{TUNE}.new"))

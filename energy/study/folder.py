@@ -1,6 +1,5 @@
 """A study's folder: how far each run has come, what the folder remembers, and its locks."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -16,18 +15,15 @@ from energy.report.html import write_run_page
 from energy.results.formats import to_json
 from energy.specs.gguf_files import is_gguf
 from energy.specs.model_files import files_digest
-from energy.store import place
 from energy.store.derive import counted, read_results
 from energy.store.files import remove_file, replace_file, writing
 from energy.store.folder import MANIFEST, read_manifest, read_windows
+from energy.store.lock import LOCK, locked
 from energy.study.plan import Run
 from energy.sweep import duration
 from energy.sweep.job import Job, run_job
 from energy.sweep.observer import Observer
 from energy.sweep.resume import has_work_left
-
-if sys.platform != "win32":
-    import fcntl
 
 _START_S = 10.0  # a new process, and a small model
 _LAG_S = 1.0  # a usual sensor's
@@ -108,7 +104,7 @@ class StudyFolder:
         """Into a hidden folder, where no command finds it unasked."""
         places = (self.replaced / str(number) / name for number in count(1))
         target = next(path for path in places if not path.exists())
-        with place.locked(self.path / name):  # no one may be measuring there
+        with locked(self.path / name):  # no one may be measuring there
             pass
         with writing(self.path):
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -162,26 +158,19 @@ class StudyFolder:
             (self._hidden / ".gitignore").write_text("*\n")
         with ExitStack() as stack:
             try:
-                stack.enter_context(place.locked(self._hidden))
+                stack.enter_context(locked(self._hidden))
             except EnergyError as error:
                 if error.__cause__:  # the lock is not taken, but cannot be written
                     raise
                 raise EnergyError(
                     f"Another `energy study` is at work in {self.path}.",
-                    "Wait for it, or stop it first.",
+                    f"Wait for it, or stop it. If its machine died, remove {self._hidden / LOCK}.",
                 ) from None
             yield
 
-    @contextmanager
-    def measuring_lock(self, observer: Observer) -> Iterator[list[int]]:
-        """For each run's process to inherit, since it outlives a killed study for a moment."""
-        if sys.platform == "win32":
-            yield []
-            return
-        with (self._hidden / "measuring.lock").open("wb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                observer.doing("Waiting for the last start's run to end")
-                fcntl.flock(file, fcntl.LOCK_EX)
-            yield [file.fileno()]
+    def wait_for_runs(self, observer: Observer) -> None:
+        """A run's process outlives a killed study for a moment, and would disturb the next run."""
+        for folder in {path.parent for path in self.path.glob(f"[!.]*/{LOCK}*")}:
+            observer.doing("Waiting for the last start's run to end")
+            with locked(folder, wait=True):
+                pass

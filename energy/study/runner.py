@@ -126,10 +126,11 @@ def measure_study(
 def _measure_here(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> None:
     changes_gpus = any(run.settings.changes_gpus for run in runs)
     shared = find_control().shared_guard() if changes_gpus else nullcontext(SharedGuard())
-    with out.measuring_lock(observer) as lock, shared as guard:
+    out.wait_for_runs(observer)
+    with shared as guard:
         for run in runs:
             observer.starting(run.name)
-            failure = out.measure(run.name, run.given, observer, [*lock, *guard.keep_open])
+            failure = out.measure(run.name, run.given, observer, guard.keep_open)
             guard.restore()
             observer.ended(run.name, failure)
 

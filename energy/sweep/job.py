@@ -11,6 +11,7 @@ from typing import Any
 from energy.errors import EnergyError, UsageError
 from energy.store import place
 from energy.store.folder import read_manifest
+from energy.store.lock import locked
 from energy.sweep import resume
 from energy.sweep.child import call_in_child
 from energy.sweep.choice import resolve
@@ -77,11 +78,10 @@ def run_job(
 
 
 def _run(job: Job, observer: Observer, session: Session | None = None) -> Ending:
-    session = session or job.session()
-    if session and not session.manifest:
-        return session.run(observer)
-    assert job.folder
-    with place.locked(job.folder):
+    """The lock comes before the model, or a second start would load it beside the first's work."""
+    if not job.folder:  # a new one will be named for what was loaded
+        return (session or Session(*resolve(job.given), None)).run(observer)
+    with locked(job.folder):
         session = job.session()  # another process may have gone on before we had the lock
         return session.run(observer) if session else Ending(job.folder)
 

@@ -22,6 +22,7 @@ from energy.settings.options import digests, storable
 from energy.specs.model_files import files_digest
 from energy.store import place
 from energy.store.derive import read_results
+from energy.store.lock import locked
 from energy.store.manifest import Manifest, Part, Status
 from energy.store.writer import RunWriter
 from energy.sweep import resume
@@ -44,8 +45,8 @@ class Ending(NamedTuple):
 class Session:
     backend: Backend
     settings: Settings
-    folder: Path | None  # None: a new one under runs/
-    manifest: Manifest | None = None  # of the run to continue, whose lock the caller holds
+    folder: Path | None  # whose lock the caller holds; None: a new one under runs/
+    manifest: Manifest | None = None  # of the run to continue
     may_fall_back: bool = True  # not where other runs have been measured on this path
     facts: Facts = field(default_factory=dict)  # more of its set-up
 
@@ -125,8 +126,8 @@ def _begin(
     date = datetime.now(UTC).date().isoformat()
     model = str(columns.get("model") or "").split("/")[-1]
     folder = place.create(out, date, columns.get("device"), model, settings.label)
-    stack.enter_context(place.locked(folder))
-    place.check_new(folder)  # another run may have taken it while the model loaded
+    if not out:
+        stack.enter_context(locked(folder))
     stored, withheld = storable(settings)
     manifest = Manifest(folder.resolve().name, date, stored, columns, facts, description.mode)
     return folder, replace(manifest, withheld=withheld, digests=digests(settings))
@@ -188,8 +189,6 @@ def _measure(
         raise
     recorder.detach()
     _seal(writer, "complete")
-    with suppress(OSError):  # nothing writes a complete run, so it needs no lock
-        (writer.folder / place.LOCK).unlink()
     return Ending(writer.folder)
 
 

@@ -13,6 +13,7 @@ from energy.errors import EnergyError, UsageError
 from energy.findings.tuning import CLOCK, LIMIT, MAX_SLOWDOWN_PCT, setting_text
 from energy.store import place
 from energy.store.folder import read_manifest
+from energy.store.lock import locked
 from energy.sweep import resume
 from energy.sweep.bench import Bench, loaded
 from energy.sweep.child import call_in_child
@@ -83,15 +84,11 @@ def run_tune(job: TuneJob, observer: Observer) -> None:
 def _tune(job: TuneJob, observer: Observer) -> bool:
     """False if the engine's path failed, and a new process must take over."""
     with ExitStack() as stack:
-        if is_begun := holds_tune(job.folder):
-            stack.enter_context(place.locked(job.folder))
+        stack.enter_context(locked(job.folder))
         if not (session := job.session()):
             return True
         bench = stack.enter_context(loaded(session.backend, session.settings, observer, tunes=True))
-        if not is_begun:
-            stack.enter_context(place.locked(place.create(job.folder)))
-            place.check_new(job.folder)  # another may have taken it while the model loaded
-        plan = _plan(job, bench, read_plan(job.folder) if is_begun else None)
+        plan = _plan(job, bench, read_plan(job.folder) if holds_tune(job.folder) else None)
         save_plan(job.folder, plan)
         observer.writing(job.folder)
         return _Tuner(job.folder, plan, session, bench, observer).run()
@@ -213,11 +210,10 @@ class _Tuner:
         )
         self._observer.doing(f"{verb} {setting_text(run.changes) or 'the starting setting'}")
         turn = _Turn(self._observer, is_first=self._bench.warm_up_s is None)
-        with ExitStack() as stack:
-            manifest = None
-            if place.holds_run(folder):
-                stack.enter_context(place.locked(folder))
-                manifest = read_manifest(folder)
+        with locked(folder):
+            manifest = read_manifest(folder) if place.holds_run(folder) else None
+            if not manifest:
+                place.check_new(folder)
             facts: Facts = {TUNE_STAGE: run.stage_name}
             is_alone = not self._plan.runs[1:]
             session = Session(self._backend, settings, folder, manifest, is_alone, facts)

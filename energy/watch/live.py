@@ -16,8 +16,8 @@ from energy.metering.meters import check_reach
 from energy.metering.voids import Voids, asked_for
 from energy.results.columns import TOOL
 from energy.settings import Settings
-from energy.store import place
 from energy.store.identity import identity_columns
+from energy.store.lock import locked
 from energy.store.manifest import Manifest, Part
 from energy.version import VERSION
 from energy.watch.attribution import Attribution
@@ -59,7 +59,7 @@ class LiveWatch:
         Voids(asked_for(self.settings)).check(setup.flags)
         exporters = [stack.enter_context(closing(Exporter(self.export)))] if self.export else []
         folder = new_folder(self.out, setup.columns.get("model"))
-        stack.enter_context(place.locked(folder))
+        stack.enter_context(locked(folder))
         writer = stack.enter_context(closing(WatchWriter(folder, setup, self.idle_w)))
         told = [*(exporter.add for exporter in exporters), show]
         return Watcher(self.settings, feed, power, writer, say, told)

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import energy
-from energy.store import place
 from energy.store.folder import read_manifest, read_windows
+from energy.store.lock import locked
 from energy.study.file import read_study
 from energy.study.folder import StudyFolder
 from energy.study.plan import plan_runs
@@ -190,7 +190,7 @@ def test_a_study_of_failures_alone_has_an_empty_table(quick, cli, study):
 
 def test_a_folder_takes_one_study_at_a_time(cli, study):
     Path("out/.study").mkdir(parents=True)
-    with place.locked(Path("out/.study")):
+    with locked(Path("out/.study")):
         assert "Another `energy study`" in cli("study", study(""), "--out", "out").stderr
 
 

@@ -14,8 +14,9 @@ import pytest
 
 import energy
 from energy.errors import TooLarge
-from energy.store import place, writer
+from energy.store import writer
 from energy.store.folder import read_windows
+from energy.store.lock import locked
 from energy.sweep.job import Job, run_job
 from energy.sweep.observer import Observer
 from fakes.backend import true_watts
@@ -100,7 +101,7 @@ def test_another_card_of_the_same_model_is_flagged(begun, monkeypatch):
 
 
 def test_a_folder_that_another_run_is_writing_is_refused(cli, begun):
-    with place.locked(Path("r")):
+    with locked(Path("r")):
         done = cli("run", "--resume", "r")
     assert done.returncode == 1 and "Another run is writing" in done.stderr
 

@@ -9,7 +9,7 @@ from time import perf_counter
 from types import SimpleNamespace
 
 import torch
-from filelock import FileLock
+from filelock import SoftFileLease
 from platformdirs import user_cache_path
 from torch import Tensor, nn
 
@@ -52,7 +52,7 @@ def chosen_products(model: Model, settings: Settings) -> str:
     with suppress(OSError):  # without a cache, each run has a trial of its own
         kept = user_cache_path("energy-per-token", appauthor=False) / key.hexdigest()[:16]
         kept.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(kept.with_suffix(".lock")):  # replicates may start together
+        with SoftFileLease(kept.with_suffix(".lease")):  # replicates may start on several nodes
             if (name := machine.read_value(kept)) not in names:
                 kept.write_text(name := _fastest(names, model, settings))
             return name
