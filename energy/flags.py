@@ -191,8 +191,6 @@ FLAGS = {
     "sampled_power": Flag(NOTES,
         "Power was read only now and then, which misses bursts of work.",
         "Record an energy counter, or read power every second.", mark="from sampled power"),
-    "assumed_period": Flag(NOTES,
-        "The log has no times, so its period is assumed.", "Give it with `--period`."),
     "assumed_boundary": Flag(NOTES,
         "The query does not say what it covers.", "State it: `--query 'wall=METRIC'`."),
     "unaligned": Flag(NOTES,

@@ -17,7 +17,7 @@ from energy.cli.options import (
     with_groups,
 )
 from energy.cli.printing import emit, out, print_flags, print_lines, say, table_lines
-from energy.errors import UsageError
+from energy.errors import EnergyError, UsageError
 from energy.flags import join_flags
 from energy.power.sensor import BOUNDARIES
 from energy.readers.logs.integrate import (
@@ -55,9 +55,9 @@ def integrate(
     output: FormatOption = Format.table,
 ) -> None:
     """Reads nvidia-smi (CSV, dmon, -q or its screen), powermetrics, macmon, tegrastats, turbostat,
-    GPU-Z, Intel Power Gadget, EnergiBridge, CodeCarbon, MLPerf's spl.txt, and any table with a
-    time and a power or an energy counter. LOG may be text, JSON, .xlsx or compressed, or - for
-    standard input.
+    GPU-Z, Intel Power Gadget, EnergiBridge, CodeCarbon, MLPerf's spl.txt, Home Assistant's history,
+    and any table with a time and a power or an energy counter. LOG may be text, JSON, .xlsx or
+    compressed, or - for standard input.
     """
     options = reading.log_options(boundary)
     if tokens and tokens > 1e18:
@@ -67,6 +67,12 @@ def integrate(
     log = read_log(path.expanduser(), options)
     window = find_window(log, start, end, options)
     energy = integrate_log(log, window)
+    if tokens and energy.partial:
+        raise EnergyError(
+            f"{path} has a gap in this window, so its energy is that of only some of the tokens.",
+            "Without --tokens, the output tells the gap, and --plot shows it. Choose --from and "
+            "--to beside it, and give the tokens of that time.",
+        )
     if output is Format.table:
         _print(log, window, energy, tokens)
     else:

@@ -67,6 +67,14 @@ class Trace:
             return self._trapezoid(start_s, end_s)
         return self._prorated(self.seconds, start_s, end_s)
 
+    def split_at(self, edges_s: Sequence[float]) -> "Trace":
+        """Intervals of constant power, none of which reaches across one of these times."""
+        ends_s = np.union1d(self.time_s, np.minimum(edges_s, self.time_s[-1]))
+        at = np.searchsorted(self.time_s, ends_s)
+        starts_s = self.time_s - (0 if self.seconds is None else self.seconds)
+        seconds = ends_s - np.maximum(starts_s[at], np.r_[-np.inf, ends_s[:-1]])
+        return Trace(ends_s[seconds > 0], self.watts[at][seconds > 0], seconds[seconds > 0])
+
     def _trapezoid(self, start_s: float, end_s: float) -> Span:
         first = max(int(np.searchsorted(self.time_s, start_s, "right")) - 1, 0)
         last = int(np.searchsorted(self.time_s, end_s, "left")) + 1

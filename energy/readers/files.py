@@ -2,11 +2,13 @@
 
 import csv
 import io
+import logging
 import re
 import sys
 import warnings
 import zipfile
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +17,7 @@ from typing import IO, TextIO
 
 import chardet
 
-from energy.errors import EnergyError, first_line
+from energy.errors import EnergyError, UsageError, first_line
 
 STANDARD_INPUT = Path("-")
 HEAD_BYTES = 1 << 18  # a file's format must show within this much
@@ -31,6 +33,10 @@ _ENCODINGS += ["cp1252", "latin-1"]
 # What programs write into their text, and chardet takes for binary: GPU-Z's and powermetrics' NUL
 # bytes (as against those of UTF-16), a terminal's colour codes, and DOS's end mark.
 _CONTROLS = re.compile(rb"(?<=[\t-~]{3})\0+|\0{8,}|[\x1a\x1b]")
+_LOST = bytes(256)  # more than any program pads with
+_log = logging.getLogger(__name__)
+
+Score = Callable[[Sequence[str]], int]  # how much of what a reader needs these names promise
 
 
 @dataclass(frozen=True)
@@ -85,8 +91,11 @@ class File:
 
 
 @contextmanager
-def open_file(path: Path, limit: SizeLimit) -> Iterator[File]:
-    """The text in a file. What is packed or comes through a pipe is first copied out."""
+def open_file(path: Path, limit: SizeLimit, score: Score = lambda _: 0) -> Iterator[File]:
+    """The text in a file. What is packed or comes through a pipe is first copied out.
+
+    Of a workbook's sheets, those count whose header has the best score.
+    """
     name = "Standard input" if path == STANDARD_INPUT else str(path)
     packed = path.suffix.lower() in _COMPRESSED + _WORKBOOKS
     try:
@@ -94,7 +103,7 @@ def open_file(path: Path, limit: SizeLimit) -> Iterator[File]:
             raise EnergyError(f"{path} is a folder.", "Name a file.")
         if path != STANDARD_INPUT and path.is_file() and not packed:
             limit.check(name, path.stat().st_size)
-            yield _text(name, path)
+            yield from _text(name, path)
             return
         if packed:
             most = max(FREE_UNPACKED_BYTES, MOST_EXPANSION * path.stat().st_size)
@@ -102,10 +111,10 @@ def open_file(path: Path, limit: SizeLimit) -> Iterator[File]:
                 limit = SizeLimit("a compressed file of its size", most, "Unpack it first.")
         with TemporaryDirectory() as folder:
             with (copy := Path(folder, "text")).open("wb") as target:
-                for piece in _unpacked(path) if packed else _piped(path):
+                for piece in _unpacked(path, score) if packed else _piped(path):
                     target.write(piece)
                     limit.check(name, target.tell())
-            yield _text(name, copy)
+            yield from _text(name, copy)
     except OSError as error:
         raise EnergyError(
             f"Cannot read {name}: {error.strerror or error}.", "Check the path and its permissions."
@@ -124,7 +133,7 @@ def stem_of(path: Path) -> str:
     return "stdin" if path == STANDARD_INPUT else path.stem
 
 
-def _text(name: str, path: Path) -> File:
+def _text(name: str, path: Path) -> Iterator[File]:
     with path.open("rb") as file:
         start = file.read(HEAD_BYTES)
     masked = _CONTROLS.sub(lambda found: b" " * len(found[0]), start)
@@ -135,11 +144,23 @@ def _text(name: str, path: Path) -> File:
             "Save the table as CSV or .xlsx. The name of a compressed file must end in .gz, "
             ".bz2, .xz or .zip.",
         )
-    encoding = encoding.replace("ascii", "utf-8")  # only the start was seen
+    if encoding == "ascii" or start.startswith(BOM_UTF8):  # only the start was seen
+        encoding = "utf-8-sig"
     head = re.sub("\r\n?", "\n", start.decode(encoding, errors="replace"))
-    if not head.strip("\0 \t\r\n"):
-        raise EnergyError(f"{name} is empty.", "Check the program that wrote it.")
-    return File(name, path, path.stat().st_size, encoding, head)
+    try:
+        if not head.strip("\0 \t\r\n"):
+            raise EnergyError(f"{name} is empty.", "Check the program that wrote it.")
+        yield File(name, path, path.stat().st_size, encoding, head)
+    except EnergyError as error:
+        with path.open("rb") as file:
+            if isinstance(error, UsageError) or not any(_LOST in p for p in _pieces(file)):
+                raise
+        raise EnergyError(
+            f"{name} has a block of NUL bytes, as a crash leaves in place of text. Read with it: "
+            f"{error.cause}",
+            f"Delete the block and the broken lines at its ends, and restore the header if that "
+            f"was lost. Otherwise: {error.remedy}",
+        ) from error
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:
@@ -151,12 +172,12 @@ def _piped(path: Path) -> Iterator[bytes]:
         yield from _pieces(file)
 
 
-def _unpacked(path: Path) -> Iterator[bytes]:
+def _unpacked(path: Path, score: Score) -> Iterator[bytes]:
     import fsspec
 
     try:
         if path.suffix.lower() in _WORKBOOKS:
-            yield from _workbook(path)
+            yield from _workbook(path, score)
         elif path.suffix.lower() == ".zip":  # fsspec would take the first of several files
             yield from _zipped(path)
         else:  # fsspec.open would take some names for addresses
@@ -180,7 +201,7 @@ def _zipped(path: Path) -> Iterator[bytes]:
         yield from _pieces(archive.open(names[0]))
 
 
-def _workbook(path: Path) -> Iterator[bytes]:
+def _workbook(path: Path, score: Score) -> Iterator[bytes]:
     """The sheets as CSV, one below the other, and each under its name if there are several."""
     from openpyxl import load_workbook
 
@@ -189,8 +210,15 @@ def _workbook(path: Path) -> Iterator[bytes]:
     SizeLimit("a workbook", MOST_WORKBOOK_BYTES, "Save the table as CSV.").check(str(path), size)
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
         sheets = load_workbook(file, read_only=True, data_only=True).worksheets
-        for sheet in sheets:
-            if len(sheets) > 1:
+        heads = (sheet.iter_rows(max_row=100, values_only=True) for sheet in sheets)
+        scores = [max((score([str(c or "") for c in r]) for r in h), default=0) for h in heads]
+        for sheet, own in zip(sheets, scores, strict=True):
+            if own < max(scores):
+                _log.warning(
+                    "%s: the sheet %r is left out: its columns are others.", path, sheet.title
+                )
+                continue
+            if scores.count(own) > 1:
                 yield f"## {sheet.title}\n".encode()
             for row in sheet.iter_rows(values_only=True):
                 csv.writer(line := io.StringIO()).writerow(row)

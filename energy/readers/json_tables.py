@@ -18,7 +18,7 @@ Record = dict[str, Any]
 LIMIT = SizeLimit("JSON", 50_000_000, "Save the table as CSV.")
 MOST_CELLS = 10_000_000
 
-_START = re.compile(r'^[ \t]*(?=\{\s*"|\[\s*\{)', re.MULTILINE)
+_START = re.compile(r'(^[ \t]*|(?<=\}))(?=\{\s*"|\[\s*\{)', re.MULTILINE)
 _log = logging.getLogger(__name__)
 
 
@@ -30,29 +30,33 @@ def is_json(head: str) -> bool:
 
 
 def read_records(file: File) -> list[Record]:
-    """The records of all documents in the file. Lines of other text between them are skipped."""
+    return [record for one in read_documents(file) for record in _records(one, file.name)]
+
+
+def read_documents(file: File) -> list[Any]:
+    """All documents in the file. Lines of other text between them are skipped."""
     LIMIT.check(file.name, file.size)
     text, decoder, end = "".join(file.pieces()), json.JSONDecoder(), 0
-    records: list[Record] = []
+    documents: list[Any] = []
     while start := _START.search(text, end):
         try:
             document, end = decoder.raw_decode(text, start.end())
         except (ValueError, RecursionError) as error:
             line = text.count("\n", 0, getattr(error, "pos", start.end())) + 1
-            if not records or "\n" in text[start.end() :]:
+            if not documents or "\n" in text[start.end() :]:
                 raise EnergyError(
                     f"{file.name}, line {line} is not valid JSON.", "Correct or remove the line."
                 ) from None
             _log.warning("%s, line %d looks cut off, so it is left out.", file.name, line)
             break
-        records += _records(document, file.name)
-    return records
+        documents.append(document)
+    return documents
 
 
 def sheet_of(name: str, records: Sequence[Record]) -> Sheet:
     """Nested objects become columns such as `power.mean`. Lists are left out."""
     try:
-        flat = list(map(_flat, records))
+        flat = list(map(flatten, records))
     except RecursionError:
         flat = []
     names = list(dict.fromkeys(key for record in flat for key in record))
@@ -62,19 +66,26 @@ def sheet_of(name: str, records: Sequence[Record]) -> Sheet:
     return replace(Sheet.of(name, names, lambda: enumerate(rows, 1)), numbered_by="record")
 
 
-def _flat(record: Record, prefix: str = "") -> dict[str, str]:
+def flatten(record: Record, prefix: str = "", lists: bool = False) -> dict[str, str]:
+    """With `lists`, a list's last item stands for it."""
     flat: dict[str, str] = {}
-    for key, value in record.items():
+    for key, whole in record.items():
+        value = whole[-1] if lists and whole and isinstance(whole, list) else whole
         if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{key}.", lists)
         elif not isinstance(value, list):
             flat[f"{prefix}{key}"] = "" if value is None else str(value)
     return flat
 
 
+def objects(value: Any) -> list[Record]:
+    """The object, or those in the list."""
+    return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)]
+
+
 def _records(document: Any, name: str) -> list[Record]:
     if isinstance(document, list):
-        return [record for record in document if isinstance(record, dict)]
+        return objects(document)
     tables = [
         k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)
     ]

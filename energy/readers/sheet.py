@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby, islice, repeat, zip_longest
@@ -12,12 +12,11 @@ from typing import Any
 
 from energy.errors import EnergyError, first_line
 from energy.readers.cells import decimal_mark, is_datum, is_missing, tidy, unit_of, words
-from energy.readers.files import HEAD_BYTES, File
+from energy.readers.files import HEAD_BYTES, File, Score
 from energy.readers.units import Unit, stated_unit
 
 Cells = list[str]
 Row = tuple[int, Cells]  # with the line on which it starts
-Score = Callable[[Sequence[str]], int]  # how much of what a reader needs these names promise
 
 SURE = 9  # the score of a header that settles the matter
 HEAD_LINES = 2000  # the header must come within these
@@ -206,7 +205,7 @@ def _separator(top: str, body: list[str]) -> str | None:
 
 def _read_rows(file: File, skipped: int, split: Callable[..., Any]) -> Iterator[Row]:
     with file.open(newline="") as text:
-        lines = map(str.replace, islice(text, skipped, None), repeat("\0"), repeat(""))
+        lines = map(str.strip, islice(text, skipped, None), repeat("\0"))
         reader, start = split(lines, strict=True), skipped + 1
         try:
             for row in reader:

@@ -23,11 +23,6 @@ from energy.store.manifest import Manifest
 
 def origin_s(log: PowerLog, manifest: Manifest, windows: Sequence[WindowRow]) -> float:
     """The Unix time at which the log's own axis starts."""
-    if "assumed_period" in log.sensor.flags:
-        raise EnergyError(
-            "The log has no times, so it cannot be laid over the run's windows.",
-            "Give the seconds between its readings as --period, or record it with times.",
-        )
     if log.clock.unsure_date:
         raise EnergyError(
             f"The log's date {log.clock.unsure_date} may have the day or the month first.",

@@ -1,5 +1,6 @@
 """Reading a table of a server's counters, with its power in a column or in a log of its own."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,8 +36,8 @@ _WANTED = "It needs seconds, watts, output_tokens and prompt_tokens, with the to
 
 def read_traffic(path: Path, power_path: Path | None, options: LogOptions) -> Record:
     own = replace(options, column=(), time_column=None, time_unit=None) if power_path else options
-    with open_file(path, LIMIT) as file:
-        sheet = find_sheet(file, lambda names: SURE * (words(NEEDED[0]) in map(words, names)))
+    with open_file(path, LIMIT, _score) as file:
+        sheet = find_sheet(file, _score)
         if not sheet:
             raise EnergyError(f"{file.name} has no rows of figures.", _WANTED)
         table, places = LogTable(sheet, TABLE, own), _places(sheet)
@@ -78,6 +79,10 @@ def read_traffic(path: Path, power_path: Path | None, options: LogOptions) -> Re
     samples.loc[samples["setup"].diff().abs() > 0, "gap"] = RESET
     setups = [replace(setup, columns=columns | {"model": name or None}) for name in models]
     return Record(samples, setups, notes)
+
+
+def _score(names: Sequence[str]) -> int:
+    return SURE * (words(NEEDED[0]) in map(words, names))
 
 
 def _models(table: LogTable, rows: Rows) -> NDArray[np.object_]:

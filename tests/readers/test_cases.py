@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import energy
 
 CASES = Path(__file__).parent / "cases"
 EXPECTED = {
-    row["file"]: row for row in csv.DictReader((CASES / "expected.csv").read_text().splitlines())
+    row["file"]: row
+    for row in csv.DictReader((CASES / "expected.csv").read_text("utf-8").splitlines())
 }
 # These are ambiguous. Each refusal names its cause, and these options follow its remedy.
 REMEDIES = {
@@ -21,8 +23,34 @@ REMEDIES = {
     "repeated_hour.csv": "--zone Europe/Berlin",
     "results_table_not_a_log.csv": "--time-column none",
     "seconds_are_durations.csv": "--time-column none",
+    "stamps_cut_to_minutes.csv": "--devices 1",
+    "smi_without_times.csv": "--period 0.1",
+    "power_gadget_one_reading.csv": "--period 0.05",
+    "home_assistant_kwh.csv": "",
+    "energy_contradicts_power.csv": "",
 }
+# Or the remedy is to edit the header, where the message shows the last of these words.
+EDITS = {
+    "seconds_are_durations.csv": ("seconds", "duration_s"),
+    "home_assistant_kwh.csv": ("state", "state (kWh)"),
+    "energy_contradicts_power.csv": ("J/token", "mJ/token"),
+}
+# As lengths, the rows of these last one period longer than as moments.
+WITHIN = {"seconds_are_durations.csv": 0.02, "smi_without_times.csv": 0.011}
 LOGS = [name for name, row in EXPECTED.items() if row["figure"] in ("joules", "power_w")]
+
+
+def mended(name, message):
+    """The file and the options that follow the message's remedy."""
+    path, options = CASES / name, REMEDIES[name].split()
+    message = message.replace(str(path), "")
+    assert re.search(EXPECTED[name]["or_a_refusal_naming"], message)
+    assert all(option in message for option in options[:1])
+    if name not in EDITS:
+        return path, options
+    assert EDITS[name][1].split()[-1] in message
+    Path(name).write_text(path.read_text().replace(*EDITS[name], 1))
+    return Path(name), options
 
 
 @pytest.mark.parametrize("name", LOGS)
@@ -30,20 +58,17 @@ def test_log(integrate, refusal, name):
     case, path = EXPECTED[name], CASES / name
     options = shlex.split(case["options"])
     if name in REMEDIES:
-        message = refusal(path, *options).replace(str(path), "")
-        assert any(cause in message for cause in case["or_a_refusal_naming"].split("|"))
-        options = REMEDIES[name].split()
-        assert options[0] in message
-        if "call it duration_s" in message:
-            path = path.read_text().replace("seconds", "duration_s")
-    # As lengths, the 61 rows of one file last a second longer than as moments.
-    within = 0.02 if name == "seconds_are_durations.csv" else 0.002
-    assert integrate(path, *options)[case["figure"]] == approx(float(case["right"]), rel=within)
+        path, options = mended(name, refusal(path, *options))
+    figure = integrate(path, *options)[case["figure"]]
+    assert figure == approx(float(case["right"]), rel=WITHIN.get(name, 0.002))
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if name not in LOGS])
-def test_sweep(name):
-    case, results = EXPECTED[name], energy.load(CASES / name)
+def test_sweep(cli, name):
+    case, path = EXPECTED[name], CASES / name
+    if name in REMEDIES:
+        path, _ = mended(name, cli("report", path).stderr)
+    results = energy.load(path)
     column, _, batch = case["figure"].partition(" at ")
     if column == "runs":
         sweeps = results.groupby(["run_id", "workload"], dropna=False)

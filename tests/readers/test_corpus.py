@@ -13,6 +13,11 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def period_of(name):
+    """The figures of the logs without times are for dmon's default."""
+    return ["--period", 1] if "dmon" in name else []
+
+
 @pytest.mark.slow
 def test_every_series_is_within_a_thousandth_of_its_figure(corpus, integrate):
     rows = [row for row in rows_of(corpus / "expected.csv") if row["joules"]]
@@ -22,24 +27,27 @@ def test_every_series_is_within_a_thousandth_of_its_figure(corpus, integrate):
         options = ["--column", row["series"]]
         if device.startswith("gpu") and column:
             options = ["--device", device, "--column", column]
-        result = integrate(corpus / row["file"], *options)
+        result = integrate(corpus / row["file"], *options, *period_of(row["file"]))
         assert result["joules"] == pytest.approx(float(row["joules"]), rel=1e-3), row
         assert result["seconds"] == pytest.approx(float(row["seconds"]), rel=1e-3), row
 
 
-def test_logs_need_no_option_and_only_separate_gpus_add_up(corpus, integrate):
+def test_logs_need_no_column_and_only_separate_gpus_add_up(corpus, integrate):
     series = defaultdict(list)
     for row in rows_of(corpus / "expected.csv"):
         if row["joules"] and "hwinfo" not in row["file"]:
             series[row["file"]].append(float(row["joules"]))
     for name, joules in series.items():
         expected = sum(joules) if "8gpu" in name else joules[0]
-        assert integrate(corpus / name)["joules"] == pytest.approx(expected, rel=1e-3), name
+        assert integrate(corpus / name, *period_of(name))["joules"] == pytest.approx(
+            expected, rel=1e-3
+        ), name
 
 
 def test_files_without_a_figure_are_refused_with_the_reason(corpus, refusal):
     for marks in corpus.glob("nvidia/marks_*.csv"):
         assert "no column of power" in refusal(marks)
+    assert "--period" in refusal(corpus / "nvidia/dmon_h100.log")
     assert "nothing to integrate" in refusal(corpus / "other/dcgm_exporter_t4.prom")
     assert "no sample with" in refusal(corpus / "apple/pm_m4pro_macos15.5_batteryonly_stream.plist")
     gpu_only = corpus / "apple/pm_m4pro_macos15.5_gpuonly_stream.plist"
@@ -74,7 +82,6 @@ def test_end_of_a_step_agrees_with_the_meter_and_its_first_second_is_flagged(
 
 def test_only_faulty_logs_are_flagged(corpus, integrate):
     assert integrate(corpus / "nvidia/smi_unknown_error.csv")["flags"] == ["frozen"]
-    assert integrate(corpus / "nvidia/dmon_h100.log")["flags"] == ["assumed_period"]
     assert integrate(corpus / "nvidia/smi_noheader_units.csv")["flags"] == []
     assert integrate(corpus / "other/mlperf_spl_dgx_a100_3ch.txt")["flags"] == []
 

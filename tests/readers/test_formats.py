@@ -74,12 +74,11 @@ def test_three_readings_of_one_board_are_never_added(integrate, refusal):
     assert integrate(log, *second, "--column", "power.draw.instant")["flags"] == []
 
 
-def test_dmon_assumes_its_period_unless_it_is_given_or_stamped(integrate):
+def test_dmon_needs_its_period_unless_it_is_stamped(integrate, refusal):
     heading = "# gpu    pwr  gtemp\n# Idx      W      C\n"
     rounds = [f"    0    {100 + t}     40\n    1    {200 + t}      -\n" for t in range(7)]
     log = heading + "".join(rounds[:4]) + heading + "".join(rounds[4:])
-    result = integrate(log)
-    assert (result["joules"], result["flags"]) == (approx(6 * 306), ["assumed_period"])
+    assert "--period" in refusal(log)
     result = integrate(log, "--period", 5)
     assert (result["joules"], result["flags"]) == (approx(30 * 306), [])
     stamped = "#Date       Time        gpu   pwr\n#YYYYMMDD   HH:MM:SS    Idx     W\n" + "".join(
@@ -133,8 +132,8 @@ def test_other_devices_may_overlap_so_they_must_be_chosen(integrate, refusal):
 
 def test_rows_that_share_a_stamp_may_be_one_device_or_two(integrate, refusal):
     log = table("time_s,power_w", [100, 300] * 6, [t // 2 for t in range(12)])
-    assert "--devices 2" in refusal(log)
-    assert integrate(log, "--devices", 1)["joules"] == approx(1000)
+    assert "2 at a time" in refusal(log) and "--devices 2" not in refusal(log)
+    assert integrate(log, "--devices", 1)["joules"] == approx(5.5 * 200)
     assert integrate(log, "--devices", 2)["joules"] == approx(2000)
 
 
@@ -145,7 +144,7 @@ def test_gpus_that_only_their_readings_tell_apart_are_not_averaged(integrate, re
     if stamped:  # so evenly that no query's rows stand together
         times = [f"2025/07/28 08:00:{t / 20:06.3f}" for t in range(42)]
         log, period = table("timestamp, power.draw [W]", watts, times), ()
-    assert "--devices 2" in refusal(log, *period)
+    assert "like 2 GPUs" in refusal(log, *period)
     assert integrate(log, *period, "--devices", 2)["joules"] == approx(2 * (110 + 310))
 
 
@@ -252,7 +251,7 @@ def test_a_header_that_changes_is_refused(refusal):
         (b"PK\x03\x04workbook", "Save the table as CSV"),
         (b"\x1f\x8b\x08", "compressed"),
         ("It was 1 of those days when the power went out.\nAll 3 of us left.\n", "not a power log"),
-        ('{"power": 3}', "no two readings"),
+        ('{"power": 3}', "no times"),
         ('{"power": 3}\n{"power": \n{"power": 3}\n', "not valid JSON"),
         ("# HELP watts Power.\nwatts 3\n", "Prometheus"),
         ("time_s,power_w\n", "no rows"),

@@ -1,13 +1,11 @@
 """The logs of other programs, as they write them."""
 
-import json
 import pkgutil
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
-import energy
 from energy.readers.logs import programs
 from energy.readers.logs.read import PROGRAMS
 
@@ -26,8 +24,8 @@ CASES = Path(__file__).parent / "cases"
         ("codecarbon_emissions.csv", "CodeCarbon", "module", 14256),
     ],
 )
-def test_a_known_format_is_named_and_needs_no_option(integrate, file, meter, boundary, joules):
-    result = integrate(CASES / file)
+def test_a_known_format_is_named_and_needs_no_column(integrate, file, meter, boundary, joules):
+    result = integrate(CASES / file, *["--period", 5] * (meter == "turbostat"))
     assert (result["meter"], result["boundary"]) == (meter, boundary)
     assert result["joules"] == approx(joules)
     assert ("estimated" in result["flags"]) == (meter == "CodeCarbon")
@@ -44,8 +42,8 @@ def test_a_known_format_is_named_and_needs_no_option(integrate, file, meter, bou
 def test_a_jetsons_input_is_already_the_total(integrate, refusal, rails):
     start = "RAM 929/7620MB (lfb 1x4MB) SWAP 0/3810MB CPU [1%@729,off] GR3D_FREQ 0% cpu@44C "
     log = "".join(start + rails.format(5000 + 1000 * t) + "\n" for t in range(5))
-    result = integrate(log)
-    assert (result["joules"], result["flags"]) == (approx(28), ["assumed_period"])
+    result = integrate(log, "--period", 1)
+    assert (result["joules"], result["flags"]) == (approx(28), [])
     assert "overlaps" in refusal(log, "--column", 1, "--column", 2)
 
 
@@ -123,23 +121,3 @@ def test_codecarbons_later_rows_of_a_run_include_the_earlier(integrate, refusal)
     result = integrate(log, "--boundary", "gpu")
     assert (result["joules"], result["seconds"], result["flags"][:1]) == (10800, 50, [])
     assert "overlaps" in refusal(log.replace("10:00:50", "10:00:30"))
-
-
-def test_vllm_bench_serve_under_a_rate_and_as_it_prints():
-    result = {"model_id": "m", "request_rate": 2.0, "max_concurrency": 64, "completed": 10}
-    result |= {"output_throughput": 250, "mean_e2el_ms": 1500, "total_input_tokens": 1280}
-    longer = result | {"total_input_tokens": 20480, "output_throughput": 100}
-    Path("rate.json").write_text(json.dumps(result) + "\n" + json.dumps(longer))
-    rows = energy.load("rate.json")
-    assert rows["run_id"].nunique() == 2 and rows["batch"].isna().all()
-    assert list(rows.loc[0, ["rate_per_s", "tokens_per_s", "latency_s"]]) == [2, 250, 1.5]
-    Path("printed.txt").write_text(
-        "".join(
-            "============ Serving Benchmark Result ============\n"
-            f"Maximum request concurrency:             {batch}\n"
-            f"Output token throughput (tok/s):         {speed}\n"
-            "Peak output token throughput (tok/s):    999.00\n"
-            for batch, speed in ((1, 80.5), (4, 300.25))
-        )
-    )
-    assert list(energy.load("printed.txt")["tokens_per_s"]) == [80.5, 300.25]

@@ -46,7 +46,8 @@ def test_a_counter_is_differenced(integrate, name, joules):
 def test_a_counter_may_restart_but_energy_by_the_row_is_no_counter(integrate, refusal):
     counts = [(t, 100 * (t % 20) + t) for t in range(40)]
     result = integrate(table("time_s,energy_j", counts))
-    assert (result["power_w"], result["seconds"]) == (approx(101), 38)
+    assert (result["power_w"], result["seconds"]) == (approx(101), 39)
+    assert "wraps or restarts: 1, first in line 22" in result["notes"][0]
     each = table("time_s,energy_j", [(t, 300 + t % 3) for t in range(40)])
     assert "does not count up" in refusal(each)
     bare = table("time_s,Energy", counts)

@@ -137,7 +137,7 @@ def test_what_cannot_be_is_refused_with_its_cause(cli, text, cause):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        ("batch,tok/s,power_w,J/token\n1,200,100,500\n", "line 2: energy per token is not power"),
+        ("batch,tok/s,power_w,J/token\n1,200,100,0.7\n", "line 2: the J/token is 1.4 times"),
         ("batch,tok/s,PSU power\n1,200,100\n", "'PSU power' is not read"),
         ("batch,tok/s,power_w\n1,200,100\n2,110\n4,700,120\n", "line 3 lacks cells"),
         ("batch,J/token\n1,0.52\n2,0.31\n4,0.2", "Was it cut off?"),

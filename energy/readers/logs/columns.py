@@ -19,6 +19,8 @@ from energy.readers.sheet import Sheet
 from energy.readers.units import Unit, size_in, stated_unit, without_units
 
 _POWER = {"power", "pwr", "apower", "wattage", "leistung", "puissance", "potencia"}
+_QUANTITIES = {*_POWER, "energy", "voltage", "current", "temperature"}  # in a name, the last counts
+MAYBE_ENERGY = re.compile("energ|consum|counter", re.IGNORECASE)
 _NOT_DRAWN = {"limit", "limits", "cap", "tdp", "rated", "max", "maximum", "min", "minimum", "peak"}
 _NOT_DRAWN |= {"factor", "apparent", "reactive", "state", "status", "mode", "management", "per"}
 _NOT_DRAWN |= {"smoothing", "reasons", "target", "budget", "std", "on", "capping", "capped", "pl"}
@@ -28,7 +30,7 @@ _TWIN = re.compile(r" \(column \d+\)$")  # what tells two columns of one name ap
 
 
 def score(names: Sequence[str]) -> int:
-    return 2 * any(map(_kind, names)) + any(map(is_time_name, names))
+    return 2 * any(map(kind_of, names)) + any(map(is_time_name, names))
 
 
 class LogTable:
@@ -37,13 +39,16 @@ class LogTable:
     def __init__(self, sheet: Sheet, form: LogFormat, options: LogOptions) -> None:
         self.sheet, self.form, self.options = sheet, form, options
         self.names = _distinct_names(sheet)
-        self._kinds = {i: k for i, name in enumerate(self.names) if (k := _kind(name, sheet, i))}
+        self._kinds = {i: k for i, name in enumerate(self.names) if (k := kind_of(name, sheet, i))}
         self._chosen = list(dict.fromkeys(map(self._named_power, options.column)))
         self.time = self._time_columns()  # none, one, or a date and a clock
         self.first_time = sheet.first_cell(self.time[0]) if self.time else ""
         # The columns of power or energy, each with its unit if one is stated.
         self.readings = {i: _unit(sheet, i, self.names[i]) for i in self._reading_columns()}
         self.length = self._length_column()
+
+    def is_energy(self, index: int) -> bool:
+        return (self.readings[index] or Unit("W")).base == "J"
 
     def counted(self, filled: Collection[int]) -> list[int]:
         """The columns that add up, where there can be no doubt about it."""
@@ -57,7 +62,9 @@ class LogTable:
         live = {i: self.names[i] for i in self.readings if i in filled or not filled}
         if sums := self.form.boundaries(live):
             return next((parts for b, parts in sums if b == self.options.boundary), sums[0][1])
-        each_gpu = {re.sub(r"gpu ?\d+", "gpu#", without_units(name)) for name in live.values()}
+        each_gpu = {
+            re.sub(r"(gpu|card) ?\d+", "gpu#", without_units(name)) for name in live.values()
+        }
         if len(live) == 1 or (len(each_gpu) == 1 and "gpu#" in each_gpu.pop()):
             return list(live)
         if live:
@@ -66,17 +73,13 @@ class LogTable:
                 f"{quoted(list(live.values()), 20)}.",
                 "Choose with --column NAME, and repeat it to add up columns that do not overlap.",
             )
+        lacks = "no column of power or energy in a known unit. Its columns are"
         if not self.sheet.names:
-            raise EnergyError(
-                f"{self.sheet.name} has no header, and no column that is surely the power drawn: "
-                f"{quoted([tidy(cell) for cell in self.sheet.sample[0]], 8)}.",
-                "If it is a power log, give the number of its power column with --column.",
-            )
+            lacks = "no header, and no column that is surely the power drawn:"
         raise EnergyError(
-            f"{self.sheet.name} has no column of power or energy in a known unit. Its columns are "
-            f"{quoted(self.names)}.",
-            "Call the column like `Power (W)`, or `Energy (Wh)` if it counts up, "
-            "with its true unit.",
+            f"{self.sheet.name} has {lacks} {quoted(self.sheet.names or self.sheet.sample[0])}.",
+            "If one is in watts, give its name or number to --column. Otherwise add its true "
+            "unit to its header, like `Power (mW)`, or `Energy (Wh)` if it counts up.",
         )
 
     def boundary(self, counted: list[int], gpus: bool) -> str | None:
@@ -114,7 +117,7 @@ class LogTable:
             return names.index(wanted)
         if re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(names):
             return int(wanted) - 1
-        fitting = list(filter(_kind if option == "--column" else is_time_name, names))
+        fitting = list(filter(kind_of if option == "--column" else is_time_name, names))
         raise UsageError(
             f"{self.sheet.name} has no column {wanted!r}.",
             f"Give {option} a number, or one of {quoted(fitting or names)}.",
@@ -188,14 +191,16 @@ def _distinct_names(sheet: Sheet) -> list[str]:
     return [f"{name} (column {i + 1})" if count[name] > 1 else name for i, name in enumerate(names)]
 
 
-def _kind(name: str, sheet: Sheet | None = None, index: int = 0) -> str | None:
+def kind_of(name: str, sheet: Sheet | None = None, index: int = 0) -> str | None:
     """`W` for a column of power drawn and `J` for one of energy used, by its name and cells."""
     unit = stated_unit(name)
-    spoken = {word.rstrip("0123456789") for word in words(re.sub(r"\d ?min\b", "", name))}
+    spoken = [word.rstrip("0123456789") for word in words(re.sub(r"\d ?min\b", "", name))]
+    quantity = next((word for word in reversed(spoken) if word in _QUANTITIES), None)
     rate = unit and unit.base == "W" and re.search(r"(j|joules?) per s", " ".join(words(name)))
-    if spoken & (_NOT_DRAWN - {"per"} if rate else _NOT_DRAWN) or (unit and unit.base == "other"):
+    harmless = {"per" if rate else "", "state" if unit else ""}
+    if (_NOT_DRAWN - harmless) & {*spoken} or (unit and unit.base == "other"):
         return None
-    named = unit.base if unit else "W" if spoken & _POWER else None
+    named = unit.base if unit else "W" if quantity in _POWER else None
     units = [unit_of(cell) for cell in sheet.cells(index)[:20]] if sheet else []
     for base in ("W", "J"):
         stated = sum(bool(text and size_in(base, text)) for text in units)
@@ -212,10 +217,10 @@ def _unit(sheet: Sheet, index: int, name: str) -> Unit | None:
     unit = (stated_unit(own, name.isupper()) or Unit("other")) if own else named
     if (unit and unit.base == "other") or column_spelling(sheet, index).clock:
         raise UsageError(f"{name!r} is not in watts.", "Give --column a column of power or energy.")
-    if not unit and re.search("energ|consum|counter", name.lower()) and not _kind(name):
+    if not unit and MAYBE_ENERGY.search(name) and not kind_of(name):
         raise UsageError(
             f"{name!r} has no unit, and may be power or energy.",
-            "Add the unit to its name, like (W), (J) or (kWh).",
+            "Add the unit to its column's header, like (W), (J) or (kWh).",
         )
     if not unit:
         sheet.check_no_unit_elsewhere(name)

@@ -40,7 +40,7 @@ class LogFormat:
     gpus: bool = False  # its devices are GPUs, which cannot overlap
     intervals: bool = False  # a reading covers the time since the one before
     runs: bool = False  # a row is a whole run, which ends at its time
-    period_s: float = 1.0  # the program's default, for a log without times
+    held: bool = False  # only changes are recorded, so a reading holds until the next
     dates: str | None = None
     bare_dates: bool = False  # it may give the day without a clock, which is then no time
     modelled: str = ""  # columns that the program may have estimated

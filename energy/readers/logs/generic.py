@@ -72,13 +72,12 @@ def as_log(table: LogTable, rows: Rows) -> PowerLog:
     if not rails.counted:
         raise EnergyError(
             f"{table.sheet.name} has no two readings of {quoted(power_columns)} "
-            "at different times.",
-            "Energy needs power over time: record for longer, or choose another --column.",
+            "at different times, and one reading says nothing of its length.",
+            "Energy needs power over time: record for longer, or choose another --column."
+            + " For a mean over some seconds, give them as --period." * form.intervals,
         )
     flag_notes = _flag_notes(table, rails, boundary)
     flags = {flag for flag, reasons in flag_notes.items() if reasons}
-    if not table.time and table.length is None and options.period is None:
-        flags.add("assumed_period")
     notes += filter(
         None, [axis.note, *(note for reasons in flag_notes.values() for note in reasons)]
     )
@@ -95,6 +94,7 @@ def as_log(table: LogTable, rows: Rows) -> PowerLog:
         power_columns,
         tuple(notes),
         form.mean_note,
+        held=form.held and not table.is_energy(counted[0]),
     )
 
 
@@ -111,8 +111,7 @@ def _other_rails(table: LogTable, filled: list[int], counted: list[int]) -> list
     """A known program's other rails are shown beside the total."""
     if not table.form.sums:
         return []
-    bases = {i: unit.base if unit else "W" for i, unit in table.readings.items()}
-    alike = {i: table.names[i] for i in filled if bases[i] == bases[counted[0]]}
+    alike = {i: table.names[i] for i in filled if table.is_energy(i) == table.is_energy(counted[0])}
     return [*(i for _, parts in table.form.boundaries(alike) for i in parts), *alike]
 
 
@@ -132,7 +131,7 @@ def _rails(
             rail = f"{label} {name}".strip() if len(devices) > 1 else name
             counts = device.series in series.chosen and index in counted
             try:
-                trace, impossible = trace_of(table, index, device, values)
+                trace, impossible = trace_of(table, index, device, values, series.gpus)
             except RowError:
                 if counts:
                     raise
@@ -154,8 +153,10 @@ def _flag_notes(table: LogTable, rails: _Rails, boundary: str | None) -> dict[st
         "gap": [f"{rail} has too few readings, so the total lacks it." for rail in rails.unusable]
     }
     if rails.dropped:
+        counter = any(map(table.is_energy, rails.counted.values()))
+        why = ", or where the counter wraps or restarts" if counter else ""
         flag_notes["dropped_readings"] = [
-            f"Rows left out as unreadable or impossible: {len(rails.dropped):,}, "
+            f"Rows left out as unreadable or impossible{why}: {len(rails.dropped):,}, "
             f"first in {sheet.numbered_by} {min(rails.dropped)}."
         ]
     for rail, index in rails.counted.items():
@@ -202,7 +203,7 @@ def _assumptions(table: LogTable, counted: list[int]) -> list[str]:
     bare = [i for i in counted if not table.readings[i]]
     implied = sheet.names and table.form.gpus  # nvidia-smi's fields are in watts
     notes = [f"{table.names[i]!r} has no unit and is read as watts." for i in bare if not implied]
-    if table.time and table.options.period is not None:
+    if table.time and table.options.period is not None and len(sheet.cells(counted[0])) > 1:
         notes.append("--period is not used, since the log has times. See --time-column none.")
     above = sum(holds_data(line.split(sheet.separator)) for line in sheet.above)
     if above > 2:

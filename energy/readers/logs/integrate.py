@@ -46,6 +46,7 @@ class LogEnergy:
     seconds: float
     flags: frozenset[str]
     notes: list[str]
+    partial: bool  # `joules` lacks some of the window's time, or a device
 
     @property
     def power_w(self) -> float:
@@ -92,7 +93,8 @@ def find_window(
 
 def integrate_log(log: PowerLog, window: LogWindow) -> LogEnergy:
     sensor, length_s = log.sensor, window.end_s - window.start_s
-    spans = {name: trace.span(window.start_s, window.end_s) for name, trace in log.traces.items()}
+    edges_s = window.start_s, window.end_s
+    spans = {name: log.trace(name, edges_s).span(*edges_s) for name in log.traces}
     found = {name: coverage(span, sensor) for name, span in spans.items()}
     rails = [
         RailEnergy(name, rail.joules, rail.seconds, name in log.counted)
@@ -104,14 +106,18 @@ def integrate_log(log: PowerLog, window: LogWindow) -> LogEnergy:
         raise EnergyError("The window lies in a gap of the log.", "Choose other --from and --to.")
     joules, seconds = sum(rail.joules for rail in counted), max(rail.seconds for rail in counted)
 
+    bridged = [found[name].bridged for name in log.counted]
+    count = max(gaps.count for gaps in bridged)
+    lines = [f"Gaps bridged by a straight line: {count:,}, {_extent(bridged)}."] if count else []
+    lacks = list(_left_out(log, {name: found[name] for name in log.counted}, length_s))
     flag_notes = {
-        "gap": list(_gaps(log, {name: found[name] for name in log.counted}, length_s)),
+        "gap": lines + lacks,
         "frozen": _frozen(log, window, spans) if joules else ["All readings are zero."],
     }
     if joules and len(counted) > 1 and not flag_notes["gap"]:
         # Devices that are read in turn each cover a slightly different time.
         seconds = joules / sum(rail.power_w for rail in counted)
-    whole = (window.start_s, window.end_s) == (log.start_s, log.end_s)
+    whole = edges_s == (log.start_s, log.end_s)
     if length_s < sensor.shortest_window_s - 1e-6 and not (log.intervals and whole):
         averaged = " and may be a one-second average" if sensor.average_s else ""
         flag_notes["short_window"] = [
@@ -121,7 +127,7 @@ def integrate_log(log: PowerLog, window: LogWindow) -> LogEnergy:
     flags = sensor.flags | {flag for flag, reasons in flag_notes.items() if reasons}
     notes = [*log.notes, *window.notes, *chain(*flag_notes.values())]
     notes += _mean_of_samples(log, window)
-    return LogEnergy(rails, joules, seconds, flags, notes)
+    return LogEnergy(rails, joules, seconds, flags, notes, bool(lacks) or "gap" in sensor.flags)
 
 
 def _seconds(text: str) -> float:
@@ -182,11 +188,8 @@ def _place(log: PowerLog, text: str, option: str, options: LogOptions) -> tuple[
     return nearest, clock.kind == "dated" and clock.naive != math.isnan(east_s)
 
 
-def _gaps(log: PowerLog, rails: dict[str, Coverage], length_s: float) -> Iterator[str]:
-    bridged = [rail.bridged for rail in rails.values()]
+def _left_out(log: PowerLog, rails: dict[str, Coverage], length_s: float) -> Iterator[str]:
     left_out = [rail.left_out for rail in rails.values()]
-    if count := max(gaps.count for gaps in bridged):
-        yield f"Gaps bridged by a straight line: {count:,}, {_extent(bridged)}."
     if count := max(gaps.count for gaps in left_out):
         yield (
             f"Gaps of over {longest_bridge_s(log.sensor):,.0f} s, which are left out: {count:,}. "

@@ -1,6 +1,6 @@
 """A power log, whatever format it came in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from energy.power.sensor import Sensor
@@ -20,6 +20,11 @@ class PowerLog:
     power_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what was assumed or left out
     mean_note: str = ""  # see `LogFormat`
+    held: bool = False  # the power is constant within each interval, however long that is
+
+    def trace(self, rail: str, edges_s: Sequence[float]) -> Trace:
+        """A rail's readings, for windows with these edges."""
+        return self.traces[rail].split_at(edges_s) if self.held else self.traces[rail]
 
     @property
     def intervals(self) -> bool:

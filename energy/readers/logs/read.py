@@ -14,6 +14,7 @@ from energy.readers.logs.columns import score
 from energy.readers.logs.formats import SPLIT_IT, TABLE, LogFormat, Readings
 from energy.readers.logs.generic import read_sheet
 from energy.readers.logs.log import PowerLog
+from energy.readers.logs.metrics import select_metrics
 from energy.readers.logs.options import LogOptions
 from energy.readers.sheet import Row, Sheet, find_sheet
 from energy.store.folder import POWER_FIELDS
@@ -33,6 +34,7 @@ PROGRAMS = (
     "energibridge",
     "codecarbon",
     "gpu_z",
+    "home_assistant",
 )
 FORMATS: list[LogFormat] = [
     form for name in PROGRAMS for form in import_module(f"{__package__}.programs.{name}").FORMATS
@@ -44,7 +46,7 @@ _SEE_HELP = "`energy integrate --help` lists the formats. A table needs a time a
 def read_log(path: Path, options: LogOptions) -> PowerLog:
     """The log in a file, or on standard input if the path is `-`."""
     zone_of(options.zone)  # a wrong name should not wait for a long read
-    with open_file(path, SizeLimit("a log", MOST_BYTES, SPLIT_IT)) as file:
+    with open_file(path, SizeLimit("a log", MOST_BYTES, SPLIT_IT), score) as file:
         form = next((f for f in FORMATS if f.signature and f.signature(file.head)), TABLE)
         if form.limit:
             form.limit.check(file.name, file.size)
@@ -59,7 +61,8 @@ def read_log(path: Path, options: LogOptions) -> PowerLog:
             )
         if sheet.numbered_by == "line":
             file.check_lines(MOST_ROWS, SPLIT_IT)
-        return read_sheet(form.rewrite(sheet) if form.rewrite else sheet, form, options)
+        sheet, options = select_metrics(form.rewrite(sheet) if form.rewrite else sheet, options)
+        return read_sheet(sheet, form, options)
 
 
 def _tabulate(file: File, program: str, read: Callable[[Iterable[str]], Readings]) -> Sheet:

@@ -15,6 +15,7 @@ from energy.readers.cells import is_missing, quoted, tidy, unit_of, words
 from energy.readers.logs.clock import Indices, RowError
 from energy.readers.logs.columns import LogTable
 from energy.readers.logs.formats import LogFormat
+from energy.readers.logs.metrics import METRIC
 from energy.readers.sheet import Sheet
 
 MOST_DEVICES = 1024
@@ -24,11 +25,13 @@ _FEWEST_ROUNDS = 7  # in fewer, a label that flickers takes turns by chance
 _LATEST_IN_PACES = 2.2
 
 _HOST = re.compile(r"host ?(name)?|node( name| id)?")
-_GPU = re.compile(r"gpu (index|idx|id|uuid|bus id|no|num|number)|uuid|pci bus id")
+_GPU = re.compile(r"gpu ?(index|idx|id|uuid|bus id|no|num|number)|uuid|pci bus id")
 _ALL = {"total", "all", "sum", "avg", "average", "mean"}  # a series that is made of the others
 _INDEX = ("index", "gpu")  # where all devices are GPUs
-_GPU_CELL = re.compile(r"gpu-[\da-f-]{8,}|[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.\d|(gpu|cuda)\W?\d+")
-_DEVICE = re.compile(r"(device|sensor|entity|channel|rail|outlet|meter)( id| index| name)?")
+_GPU_CELL = re.compile(
+    r"gpu-[\da-f-]{8,}|[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.\d|(gpu|cuda|card)\W?\d+"
+)
+_DEVICE = re.compile(rf"(device|sensor|channel|rail|outlet|meter)( id| index| name)?|{METRIC}")
 _MEASURED = re.compile(
     r"\b(temp|[gm]temp|sm\b|util|load|usage|clock|[mp]clk|freq|mem|fan|pstate|volt|current|amp|rpm"
     r"|percent|pct|mhz|mi?b\b|power|watt|energy|humid|speed|pcie|stats)|%"
@@ -69,7 +72,7 @@ def label_columns(sheet: Sheet, names: list[str], used: set[int]) -> list[int]:
     """The columns that may name something, as against measuring it."""
     found = []
     for i, name in enumerate(names):
-        if i in used or _MEASURED.search(" ".join(words(name))):
+        if i in used or _MEASURED.search(" ".join(words(name.replace("°", " temp ")))):
             continue
         cells = set(sheet.cells(i))
         measures = any(unit_of(cell) and re.search("[ %]", cell) for cell in cells)
@@ -199,7 +202,8 @@ def _keep_steady_pace(coarse: list[Floats], fine: list[Floats], likely: bool) ->
     steady = all(len(kept) / len(own) >= 0.9 for kept, own in zip(on_time, steps, strict=True))
     alike = max(paces) <= 1.6 * min(paces) or min(map(len, steps)) >= 20
     longest_s = _LATEST_IN_PACES * max(paces)
-    apart_s = sum(kept.sum() for kept in on_time)
+    # Where a label flickers, its values skip each other's readings.
+    apart_s = sum(own[own < 1.6 * pace].sum() for own, pace in zip(steps, paces, strict=True))
     together_s = sum(joint[joint <= longest_s].sum() for joint in map(np.diff, coarse))
     return steady and (alike or likely) and bool(apart_s > together_s + 0.4 * min(paces))
 

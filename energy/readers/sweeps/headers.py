@@ -18,7 +18,8 @@ _SPELLINGS = {
     "batch": r"batch ?(size)?( n| b)?|bs|b|n?pl|(max )?concurrency"
     r"|(n |num )?(parallel|seq(uence)?s)"
     r"|(concurrent|parallel) (requests|users|sequences|streams)",
-    "tokens_per_s": r"s tg t per s|speed tg",  # llama-batched-bench's decode phase
+    "tokens_per_s": r"s tg t per s|speed tg"  # llama-batched-bench's decode phase
+    r"|output token throughput( mean| avg| token per s)?",
     "prompt_tokens": r"pp|(prompt|input) (token|len|length)",
     "new_tokens": r"tg|(new|output) (token|len|length)",
     "ms_per_token": r"ms per token|(tpot|itl) ms",

@@ -40,7 +40,7 @@ def read_table(path: Path) -> pd.DataFrame:
 
     What is doubtful but readable, such as a last line that was cut off, is logged as a warning.
     """
-    with open_file(path, SizeLimit("a sweep", MOST_BYTES, _TOO_LARGE)) as file:
+    with open_file(path, SizeLimit("a sweep", MOST_BYTES, _TOO_LARGE), score) as file:
         table = _read_results(file)
         if table is None:
             return _read_sheet(_find_sweep(file), stem_of(path))
@@ -90,7 +90,7 @@ def _read_sheet(sheet: Sheet, stem: str) -> pd.DataFrame:
         part = read_section(sheet, section, ours)
         part[SECTION], part[TITLE], part[OWN_HEADER] = number, section.title, section.own_header
         parts += [part] if section.rows else []
-    table = _with_figures(pd.concat(parts) if parts else pd.DataFrame(), sheet.name)
+    table = _with_figures(pd.concat(parts) if parts else pd.DataFrame(), sheet.name, ours)
     if ("s", "tg", "t", "per", "s") in map(words, sheet.names):
         table = table.assign(**BATCHED_BENCH)
     table = name_runs(table, stem, ours)
@@ -107,7 +107,7 @@ def _read_sheet(sheet: Sheet, stem: str) -> pd.DataFrame:
     return (table if ours else _with_unit_doubts(table, sheet)).reset_index(drop=True)
 
 
-def _with_figures(table: pd.DataFrame, name: str) -> pd.DataFrame:
+def _with_figures(table: pd.DataFrame, name: str, ours: bool = True) -> pd.DataFrame:
     """The rows that have a speed or an energy."""
     speed, power, energy = _figures(table)
     empty = np.isnan(speed) & np.isnan(energy)
@@ -116,12 +116,18 @@ def _with_figures(table: pd.DataFrame, name: str) -> pd.DataFrame:
     if empty.any():
         line = table.index[empty][0]
         _log.warning("%s, line %d has no speed or energy, so it is left out.", name, line)
-    if (apart := abs(energy * speed - power) > 0.2 * power).any():
-        _log.warning(
-            "%s, line %d: energy per token is not power divided by speed. It is taken as given; "
-            "check its unit, and that the speed is the whole batch's.",
-            *(name, table.index[apart][0]),
+    ratio = energy * speed / np.where(power > 0, power, np.nan)
+    if (abs(ratio - 1) > 0.2).any():
+        worst = int(np.nanargmax(abs(np.log(ratio.clip(1e-9)))))
+        doubt = EnergyError(
+            f"{name}, line {table.index[worst]}: the J/token is {ratio[worst]:,.4g} times the "
+            "power divided by the speed.",
+            "Give each header its true unit, like `mJ/token` or `tok/s per user`. Energy without "
+            "the idle power is `net_j_per_token`.",
         )
+        if not ours and not 0.5 <= ratio[worst] <= 2:
+            raise doubt
+        _log.warning("%s It is taken as given. %s", doubt.cause, doubt.remedy)
     return table.drop(table.index[empty])
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from energy.readers.cells import is_datum, words
 from energy.readers.sweeps.figures import UNKNOWN
+from energy.readers.sweeps.rounds import COUNTER, ROUND, SETTING
 from energy.results.columns import KEY, Role, names_with
 from energy.results.recorded import facts_in, setup_cell
 
@@ -24,18 +25,12 @@ _CLOCK = "gpu_clock_mhz"
 _CLOCKS_OF_ROUNDS = 1.15  # the highest is at most this many times the lowest
 _SIZES = ["params_b", "active_params_b"]
 _UNITS = dict.fromkeys(_SIZES, "b") | {"power_limit_w": "w", _CLOCK: "mhz"}
-_ROUND = r"(trial|run|round|rep|repeat|repetition|replicate|iter|iteration|seed|attempt|pass)s?"
 _NOT_A_SETUP = re.compile(
-    rf"\b({_ROUND}|date|day|time|timestamp|notes?|comments?|remarks?|status|flags|errors?|failed"
+    rf"\b({ROUND}|date|day|time|timestamp|notes?|comments?|remarks?|flags|errors?|failed"
     r"|completed|temp\w*|util\w*|latency|ttft|tpot|itl|duration|elapsed|std\w*|peak|mean|avg"
     r"|average|median|p\d\d|used|measured|total|per|ms|s|throughput|speed)\b"
 )
-_A_SETUP = re.compile(
-    r"\b(limit|cap|tdp|tp|pp|threads|ctx|context|len|length|layers|ngl|params|size|mode|setting"
-    r"|config\w*|variant|version|quant\w*|bits|gpus|concurrency|parallel\w*)\b"
-)
 _LIMIT = re.compile(r"\b(limit|cap|tdp|tp)\b")  # never a mere consequence of the batch size
-_COUNTER = re.compile(rf"(?i)({_ROUND}|r|exp|id)?[-_ #]?\d+|[\da-f-]{{32,36}}")
 _log = logging.getLogger(__name__)
 
 
@@ -56,7 +51,9 @@ def name_runs(table: pd.DataFrame, stem: str, ours: bool) -> pd.DataFrame:
                 table[column] = _for_one_sequence(table[column], table["batch"])
             _split(table, column, everywhere=column not in _SIZES)
     if not ours:
-        _split_by_the_rest(table, known)
+        facts = [name for name in ("meter", *names_with(Role.IMPLIED)) if name in table]
+        # A run that has a name may cite a source for each round.
+        _split_by_the_rest(table, known + [n for n in facts if not (named and n == "source")])
     if "round" in table and (
         table["round"].isna().any() or len(set(_loads(table, [*KEY, "round"]))) < len(table)
     ):
@@ -117,7 +114,7 @@ def _ids_count_up(table: pd.DataFrame) -> bool:
     """Does `run_id` only number the rows of a sweep?"""
     ids = table["run_id"].astype(str)
     several = "batch" in table and table["batch"].nunique() > 1
-    return several and ids.is_unique and all(map(_COUNTER.fullmatch, ids))
+    return several and ids.is_unique and all(map(COUNTER.fullmatch, ids))
 
 
 def _titled(table: pd.DataFrame) -> bool:
@@ -127,7 +124,7 @@ def _titled(table: pd.DataFrame) -> bool:
 
 
 def _titles_are_rounds(table: pd.DataFrame) -> bool:
-    return all(re.fullmatch(rf"(?i){_ROUND}\W*\d+\W*", title) for title in set(table[TITLE]))
+    return all(re.fullmatch(rf"(?i){ROUND}\W*\d+\W*", title) for title in set(table[TITLE]))
 
 
 def _for_one_sequence(lengths: "pd.Series[float]", batch: "pd.Series[float]") -> "pd.Series[float]":
@@ -159,7 +156,7 @@ def _differs(table: pd.DataFrame, column: str) -> bool:
 def _is_measurement(column: str) -> bool:
     """By its name. A counter of rounds and a remark count as one."""
     name = " ".join(words(column))
-    counts_rounds = re.search(rf"\b{_ROUND}\b", name)
+    counts_rounds = re.search(rf"\b{ROUND}\b", name)
     return bool(counts_rounds or (_NOT_A_SETUP.search(name) and not _LIMIT.search(name)))
 
 
@@ -169,7 +166,7 @@ def _is_setup(table: pd.DataFrame, column: str) -> bool:
     if _is_measurement(column):
         return False
     loads = _loads(table, ("batch", "rate_per_s"))
-    if _A_SETUP.search(name) or _holds_across(cells, loads):
+    if SETTING.search(name) or _holds_across(cells, loads):
         return name not in ("", "n", "i", "no", "nr", "index", "id") or "1" not in cells
     if len(set(cells)) <= max(Counter(loads).values()):
         if not any(is_datum(str(cell)) for cell in set(cells)):

@@ -9,12 +9,12 @@ from energy.errors import EnergyError
 from energy.readers.cells import is_datum, is_missing, lost_digits, tidy, unit_of
 from energy.readers.sheet import SURE, Cells, Row, Sheet, holds_data, is_blank, names_of
 from energy.readers.sweeps.headers import PER_JOULE, PER_SEQUENCE, known_header
+from energy.readers.sweeps.rounds import STATISTIC, rounds_of
 from energy.results.columns import BY_NAME
 
 FIGURES = {"tokens_per_s", "j_per_token", PER_SEQUENCE, PER_JOULE}
 LOADS = {"batch", "rate_per_s"}
 
-_SUMMARY = re.compile(r"(grand )?total|sum|mean|average|avg|median|min|max", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
 
@@ -79,7 +79,7 @@ def _is_remark(sheet: Sheet, section: Section, row: Cells, filled: list[str]) ->
         return unit_of(filled[0]) != "" and filled[0] == tidy(row[0])
     named = len(filled) < len(names_of(section.headings)) and first and first.column in LOADS
     text = tidy(row[0]) and not is_datum(row[0]) and not is_missing(row[0])
-    return bool(named and text and not _SUMMARY.fullmatch(filled[0].rstrip(":")))
+    return bool(named and text and not STATISTIC.fullmatch(filled[0]))
 
 
 def _whole_rows(sheet: Sheet) -> list[Row]:
@@ -118,15 +118,11 @@ def _lost_figure(sheet: Sheet, line: int, last: Cells, before: list[Cells]) -> b
 
 
 def _measurements(sheet: Sheet, section: Section) -> Iterator[Row]:
-    """The rows at the header's width, less totals."""
+    """The rounds, at the header's width."""
     found = list(map(known_header, names_of(section.headings)))
     width, numeric = len(found), [i for i, h in enumerate(found) if h and not is_text(h.column)]
-    for line, row in section.rows.items():
-        full, first = row + [""] * (width - len(row)), next(filter(None, map(tidy, row)))
-        # In a column of text, Max or Mean is more likely a name.
-        named = found[0] and is_text(found[0].column) and not first.casefold().endswith("total")
-        if _SUMMARY.fullmatch(first.rstrip(":")) and not named:
-            continue
+    for line, row in rounds_of(sheet, section.headings, section.rows).items():
+        full = row + [""] * (width - len(row))
         if not any(tidy(full[i]) for i in numeric):
             continue
         if any(map(tidy, row[width:])) and len(row) != len(section.headings[0]):

@@ -38,6 +38,5 @@ FORMATS = [
         sums=(("chip", "pkg"), ("module", "pkg", "ram"), ("system", "sys")),
         nested=(("sys", ".*"), ("pkg", "cor|gfx")),
         intervals=True,
-        period_s=5.0,
     )
 ]
