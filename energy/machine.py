@@ -20,6 +20,8 @@ from energy.version import VERSION
 BUSY_CORES = max(0.5, (os.cpu_count() or 1) / 10)  # other programs may use this many unnoticed
 SUPPLIES = Path("/sys/class/power_supply")
 _CPU_KEY = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+# For cgroup v2 and v1: the controller's name, the file of its limit, and the count of what is used.
+_MEMORY_GROUPS = (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss"))
 _CLASSES = (  # the first that matches a device's name
     ("desktop", r"Workstation"),
     ("laptop", r"Laptop|Mobile|Max-Q"),
@@ -117,13 +119,15 @@ def plugged_in() -> bool | None:
 def free_memory_bytes() -> int:
     """What can be allocated without swapping, or passing a container's or cluster job's limit."""
     free = int(psutil.virtual_memory().available)
-    group = re.search(r"^0::/(.*)$", read_value("/proc/self/cgroup"), re.MULTILINE)
-    own = Path(group[1] if group else "")
-    for folder in (Path("/sys/fs/cgroup", path) for path in (own, *own.parents)):
-        limit = read_value(folder / "memory.max")
-        used = re.search(r"^anon (\d+)$", read_value(folder / "memory.stat"), re.MULTILINE)
-        if limit.isdigit() and used:
-            free = min(free, int(limit) - int(used[1]))
+    groups = read_value("/proc/self/cgroup")
+    for controller, limit_file, in_use in _MEMORY_GROUPS:
+        group = re.search(rf"^\d+:(?:\w+,)*{controller}(?:,\w+)*:/(.*)$", groups, re.MULTILINE)
+        own = Path(group[1] if group else "")
+        for folder in (Path("/sys/fs/cgroup", controller, path) for path in (own, *own.parents)):
+            limit = read_value(folder / limit_file)
+            used = re.search(rf"^{in_use} (\d+)$", read_value(folder / "memory.stat"), re.MULTILINE)
+            if limit.isdigit() and used:
+                free = min(free, int(limit) - int(used[1]))
     return free
 
 
