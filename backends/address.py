@@ -17,6 +17,7 @@ from yarl import URL
 
 from energy.errors import UsageError
 from energy.machine import read_value
+from energy.settings import private
 
 NETWORK_ERRORS = (OSError, HTTPException)
 _PIECE_BYTES = 1 << 16
@@ -129,12 +130,7 @@ class Address:
 
     def quote(self, message: object) -> str:
         """A server's own words, less the keys, addresses and paths that it may repeat."""
-        text = " ".join(str(message).split())
-        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
-            alone = r"\b" if len(secret) < 8 else ""  # a short one also occurs inside words
-            text = re.sub(alone + re.escape(secret) + alone, "...", text, flags=re.IGNORECASE)
-        places = r"\w+://\S+|(?<![\w.])(~|[A-Za-z]:)?([/\\][^\s/\\'\"`]+){2,}|\b(\d+\.){3}\d+\b"
-        return re.sub(places, "...", text)[:240].rstrip(". ")
+        return private.message(" ".join(str(message).split()), self.secrets)[:240].rstrip(". ")
 
     def _listeners(self) -> dict[int, str]:
         """The names of the processes that listen on the port, by their ids."""

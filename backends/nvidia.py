@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from energy import machine
-from energy.errors import EnergyError, NoSensor, UsageError
+from energy.errors import EnergyError, NoSensor, NotHere, UsageError
 
 try:
     import pynvml as pynvml
@@ -186,7 +186,7 @@ def _require_bus_order(boards: dict[int, Handle]) -> None:
     names = {name_of(board) for board in boards.values()}
     mixed = len(names) > 1 or (len(boards) > 1 and UNREADABLE_NAME in names)
     if mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        raise UsageError(
+        raise NotHere(
             "CUDA numbers unlike GPUs by speed, so its numbers do not say which board is meant.",
             "Put UUIDs (`nvidia-smi -L`) in CUDA_VISIBLE_DEVICES, set "
             "CUDA_DEVICE_ORDER=PCI_BUS_ID, or give --gpus.",
@@ -203,5 +203,5 @@ def _find(name: str, boards: dict[int, Handle]) -> Handle:
         if not found and (part := ask("nvmlDeviceGetHandleByUUID", f"MIG-{bare}")) is not None:
             found = [ask("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", part)]
     if len(found) != 1 or found[0] is None:
-        raise UsageError(f"NVML has no single GPU {name}.", "`nvidia-smi -L` lists the GPUs.")
+        raise NotHere(f"NVML has no single GPU {name}.", "`nvidia-smi -L` lists the GPUs.")
     return found[0]

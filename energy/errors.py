@@ -20,6 +20,10 @@ class UsageError(EnergyError):
     exit_status = 2
 
 
+class NotHere(UsageError):
+    """The options name a file, program or device that this machine lacks. Another may have it."""
+
+
 class NoSensor(EnergyError):
     """The machine lacks this sensor, as against having one that fails."""
 

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,9 @@ _PLACE = re.compile(
     r"_(KEY|TOKEN|SECRET|PASSWORD|HOST|IP|ADDR|PORT|URL|IFNAME|VISIBLE_DEVICES|CACHE|HOME|DIR|ROOT)$"
 )
 _HOME_OR_URL = re.compile(r"://|[/\\](home|users|root)[/\\]", re.IGNORECASE)
+_ADDRESS_OR_PATH = re.compile(
+    r"\w+://\S+|(?<![\w.])(~|[A-Za-z]:)?([/\\][^\s/\\'\"`]+){2,}|\b(\d+\.){3}\d+\b"
+)
 _MOST_NESTED = 100
 _DIGEST = re.compile(r"digest:([0-9a-f]{6})-[0-9a-f]{12}")
 
@@ -86,6 +89,14 @@ def variables(pattern: str, environment: Mapping[str, str] = os.environ) -> dict
 def fact(value: Any) -> Any:
     """For a fact that goes into every row of a table."""
     return WITHHELD if isinstance(value, str) and _HOME_OR_URL.search(value) else value
+
+
+def message(text: str, known: Iterable[str]) -> str:
+    """Free text, less what is `known` to be private, and whatever looks like an address or path."""
+    for secret in sorted(filter(None, known), key=len, reverse=True):
+        alone = r"(?<!\w){}(?!\w)" if len(secret) < 8 else "{}"  # a short one occurs inside words
+        text = re.sub(alone.format(re.escape(secret)), "...", text, flags=re.IGNORECASE)
+    return _ADDRESS_OR_PATH.sub("...", text)
 
 
 def tidy_json(text: str) -> str:

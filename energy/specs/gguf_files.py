@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from energy.errors import EnergyError, UsageError
+from energy.errors import EnergyError, NotHere, UsageError
 from energy.specs.hub_errors import fetching
 from energy.words import listed
 
@@ -46,7 +46,7 @@ def local_files(model: str) -> list[Path]:
     path = _path(model)
     if not os.path.isfile(path):  # noqa: PTH113 (never raises)
         what = "is not a file" if os.path.lexists(path) else "does not exist"
-        raise UsageError(f"{model} {what}.", _EXAMPLE)
+        raise NotHere(f"{model} {what}.", _EXAMPLE)
     parts = [path.with_name(name) for name in _parts_of(path.name)]
     if missing := next((part for part in parts if not part.is_file()), None):
         raise EnergyError(

@@ -16,10 +16,11 @@ from energy.results.formats import to_json
 from energy.specs.gguf_files import is_gguf
 from energy.specs.model_files import files_digest
 from energy.store.derive import counted, read_results
-from energy.store.files import remove_file, replace_file, writing
+from energy.store.files import replace_file, writing
 from energy.store.folder import MANIFEST, read_manifest, read_windows
 from energy.store.lock import LOCK, locked
 from energy.study.plan import Run
+from energy.study.public import public_cause
 from energy.sweep import duration
 from energy.sweep.job import Job, run_job
 from energy.sweep.observer import Observer
@@ -40,7 +41,7 @@ class Ledger:
     """What run.json cannot tell: private settings, and runs that Slurm holds but has not begun."""
 
     runs: dict[str, LedgerRow] = field(default_factory=dict)  # by folder name
-    arrays: dict[str, list[str]] = field(default_factory=dict)  # a job's name: its tasks' runs
+    arrays: dict[str, list[str]] = field(default_factory=dict)  # by `ArrayKey`: its tasks' runs
 
     def release(self, name: str) -> None:
         """This run's job has ended and been reported, so that it may be submitted again."""
@@ -129,25 +130,31 @@ class StudyFolder:
             folder = run_job(job, observer, own_process=True, keep_open=keep_open)
             write_run_page(folder, read_results(folder))
         except EnergyError as error:
-            self.record_failure(name, error)
+            self.record_failure(name, error, given)
             return str(error)
         return None
 
     def failure(self, name: str) -> str | None:
+        public, whole = self._failure_files(name)
         with suppress(FileNotFoundError):
-            return self._failure_file(name).read_text(encoding="utf-8", errors="replace").strip()
+            file = whole if public.exists() and whole.exists() else public
+            return file.read_text(encoding="utf-8", errors="replace").strip()
         return None
 
-    def record_failure(self, name: str, cause: object) -> None:
-        replace_file(self._failure_file(name), f"{cause}\n".encode(errors="replace").decode())
+    def record_failure(self, name: str, cause: object, given: Mapping[str, Any]) -> None:
+        public, whole = self._failure_files(name)
+        text = f"{cause}\n".encode(errors="replace").decode()
+        replace_file(whole, text)
+        replace_file(public, public_cause(text, given, self.path))
 
     def forget_failure(self, name: str) -> None:
         with writing(self.path):
-            remove_file(self._failure_file(name))
+            for file in self._failure_files(name):
+                file.unlink(missing_ok=True)
 
-    def _failure_file(self, name: str) -> Path:
-        """Beside the run's folder, which a run that fails while it loads does not have."""
-        return self.path / f"{name}.failed.txt"
+    def _failure_files(self, name: str) -> tuple[Path, Path]:
+        """One beside the run's folder, which may not exist, and one that keeps what is private."""
+        return self.path / f"{name}.failed.txt", self._hidden / f"{name}.failed.txt"
 
     @contextmanager
     def locked(self) -> Iterator[None]:

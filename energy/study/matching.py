@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from energy.errors import UsageError
+from energy.errors import EnergyError, UsageError
 from energy.settings.changes import changed, describe_changes, fixed
 from energy.settings.options import OPTIONS
 from energy.store.folder import read_manifest
 from energy.study.folder import LedgerRow, StudyFolder
-from energy.study.plan import Run, with_digest, with_seed
+from energy.study.plan import Run, with_digest, with_portable_name, with_seed
 from energy.sweep.job import Job
 
 _REMEDY = "Put the setting back, or give another --out."
@@ -27,6 +27,8 @@ def match_folders(runs: Sequence[Run], out: StudyFolder, queued: Collection[str]
     taken = set(names.values())
     settled = []
     for index, run in enumerate(runs):
+        if not out.is_begun(run.name):
+            run = with_portable_name(run)
         if index in names:
             run = replace(run, name=names[index])
         elif run.name in taken:
@@ -63,7 +65,9 @@ def _matches(runs: Sequence[Run], begun: Mapping[str, LedgerRow]) -> dict[int, s
     return names
 
 
-def _refusal(folder: Path, row: LedgerRow, run: Run) -> UsageError:
+def _refusal(folder: Path, row: LedgerRow, run: Run) -> EnergyError:
+    if run.lack:  # its backend is only a guess
+        return run.lack
     private = {name for name, option in OPTIONS.items() if option.stored_as}
     changes = describe_changes(row.marks, run.marks, digested=private) or "more replicates"
     return UsageError(f"{folder} was begun with {changes}.", _REMEDY)

@@ -19,6 +19,8 @@ from energy.study.file import ENGINE_OPTION, Combination, StudyFile
 from energy.sweep.choice import resolve
 
 _LONGEST_NAME = 120
+# Windows' devices, with any ending; and what would pass for a file of the study's folder.
+_RESERVED_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(txt|json|csv)")
 _BACKEND_OPTIONS = ("backend", "url", "engine", "engine_path", "device", "model")
 _LOADS = {"batch", "rate"}  # the options that exclude each other
 _NAMED_BY_VALUE_ALONE = ("label", "backend", "engine", "model", "dtype", "workload", "precision")
@@ -34,6 +36,7 @@ class Run:
     backend: Backend
     settings: Settings
     marks: Mapping[str, str]  # the settings that are not at their defaults; private ones digested
+    lack: EnergyError | None = None  # why its engine could not name the backend, so it cannot run
 
     @property
     def detects_backend(self) -> bool:
@@ -78,21 +81,29 @@ def with_digest(run: Run) -> Run:
     return replace(run, name=f"{run.name}_{_digest(json.dumps(run.marks))[:6]}")
 
 
+def with_portable_name(run: Run) -> Run:
+    """No other name starts with an underscore."""
+    return replace(run, name=f"_{run.name}") if _RESERVED_NAME.fullmatch(run.name) else run
+
+
 def _resolved(position: int, combination: Combination, detected: dict[object, str]) -> Run:
     """`detected` keeps what `auto` came to, since an engine may start a program to find out."""
     try:
         given = combination.given()
         parse_options({n: combination.choices[n].entry.value for n in given.keys() & _LOADS})
         clues = tuple(map(given.get, _BACKEND_OPTIONS))
-        backend, settings = resolve(
-            given | {"backend": detected[clues]} if clues in detected else given
-        )
-        detected[clues] = backend.name
+        known = {"backend": detected[clues]} if clues in detected else {}
+        try:
+            backend, settings = resolve(given | known)
+            detected[clues], lack = backend.name, None
+        except EnergyError as error:  # a mistake in the options is raised again
+            (backend, settings), lack = resolve(given, ask_engine=False), error
         marks = _marks(settings, combination)
     except EnergyError as error:
         raise combination.located(error) from None
-    given["backend"] = backend.name
-    return Run("", position, 1, combination, given, backend, settings, marks)
+    if not lack:
+        given["backend"] = backend.name
+    return Run("", position, 1, combination, given, backend, settings, marks, lack)
 
 
 def _marks(settings: Settings, combination: Combination) -> dict[str, str]:
@@ -118,7 +129,7 @@ def _named(runs: Sequence[Run]) -> list[Run]:
             values[key].append(choice.value)
     varying = {k for k, found in values.items() if len(found) < len(runs) or len(set(found)) > 1}
     models = {run.combination.choices["model"].public for run in runs if "model" in run.given}
-    with_owner = len({model.split("/")[-1].lower() for model in models}) < len(models)
+    with_owner = len({model.split("/", 1)[-1].lower() for model in models}) < len(models)
     named = [replace(run, name=_name(run, varying, with_owner)) for run in runs]
     uses = Counter(run.name for run in named)
     return [with_digest(run) if uses[run.name] > 1 else run for run in named]
@@ -134,7 +145,7 @@ def _name(run: Run, varying: set[str], with_owner: bool) -> str:
             continue
         text = choice.public.replace(private.WITHHELD, "")
         if key == "model" and not with_owner:
-            text = text.split("/")[-1]
+            text = text.split("/", 1)[-1]
         bare = key in _NAMED_BY_VALUE_ALONE and not choice.is_unset
         words.append(_slug(text if bare else f"{key.removeprefix(ENGINE_OPTION)} {text}"))
     name = "_".join(filter(None, words)) or _slug(run.settings.label or "") or "base"

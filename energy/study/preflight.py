@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from energy.errors import EnergyError, UsageError, first_line
+from energy.errors import EnergyError, NotHere, UsageError, first_line
 from energy.study.plan import Run
 from energy.sweep.child import call_in_child, portable
 from energy.sweep.choice import resolve
@@ -35,9 +35,9 @@ def _first_refusal(
         try:
             backend, settings = resolve(given)
             backend.engine(settings).close()
-        except UsageError as error:
-            return index, portable(error)
         except Exception as error:
+            if isinstance(error, UsageError) and not isinstance(error, NotHere):
+                return index, portable(error)
             if warn:
                 cause = error if isinstance(error, EnergyError) else f"{first_line(error)}."
                 observer.say(f"A run is likely to fail. {cause}")

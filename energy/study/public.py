@@ -1,8 +1,13 @@
-"""What may be published of a study file: its keys and values, cut as a run folder cuts them."""
+"""What may be published of a study's file and failures, cut as a run folder cuts its settings."""
 
+import os
+import re
+import socket
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from energy.settings import private
 from energy.settings.options import OPTIONS, as_text, parse_option
 from energy.study.file import ENGINE_OPTION
 from energy.study.toml_entry import TomlEntry, read_toml
@@ -15,6 +20,22 @@ def public_study(path: Path) -> str:
     import tomli_w  # only a study needs it
 
     return _HEADING + tomli_w.dumps(_table(read_toml(path)))
+
+
+def public_cause(cause: str, given: Mapping[str, Any], out: Path) -> str:
+    """For a run with these options, in the study's folder `out`."""
+    for folder in (out.absolute(), out):
+        cause = re.sub(rf"(?<!\S){re.escape(f'{folder}{os.sep}')}", "", cause)
+    # The home folder's name may hold a space, where a path in a message seems to end.
+    home = os.path.expanduser("~") + os.sep  # noqa: PTH111 (never raises)
+    known = [socket.gethostname(), *re.findall(rf"{re.escape(home)}\S*", cause)]
+    for name, value in given.items():
+        stored_as = OPTIONS[name].stored_as
+        if name == ENGINE_OPTION:
+            known += [pair.split("=", 1)[1] for pair in {*value} - {*private.engine_options(value)}]
+        elif stored_as and value and stored_as(value) != value:
+            known += value if isinstance(value, tuple) else [value]
+    return private.message(cause, known)
 
 
 def _table(entry: TomlEntry) -> Any:

@@ -16,7 +16,7 @@ from energy.store import place
 from energy.store.derive import read_results
 from energy.store.files import replace_file
 from energy.store.folder import STUDY
-from energy.study.cluster.queue import in_queue, require_slurm
+from energy.study.cluster.queue import in_queue, require_plain_path, require_slurm
 from energy.study.file import read_study
 from energy.study.folder import LedgerRow, StudyFolder
 from energy.study.matching import match_folders
@@ -101,7 +101,7 @@ def measure_study(
         left = [run for run in runs if run.name in outdated or not out.is_finished(run)]
         rows = {run.name: LedgerRow(run.replicate, dict(run.marks)) for run in runs}
         unchecked = [run for run in left if out.ledger.runs.get(run.name) != rows[run.name]]
-        for name in sorted({run.backend.name for run in left if run.detects_backend}):
+        for name in sorted({r.backend.name for r in left if r.detects_backend and not r.lack}):
             observer.say(f"Using the {name} backend.")
         check_with_engines(unchecked, slurm, observer)
         _warn_of_dropped_runs(out, runs, observer)
@@ -130,7 +130,10 @@ def _measure_here(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> 
     with shared as guard:
         for run in runs:
             observer.starting(run.name)
-            failure = out.measure(run.name, run.given, observer, guard.keep_open)
+            if run.lack:
+                out.record_failure(run.name, failure := str(run.lack), run.given)
+            else:
+                failure = out.measure(run.name, run.given, observer, guard.keep_open)
             guard.restore()
             observer.ended(run.name, failure)
 
@@ -142,6 +145,8 @@ def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:
             f"{path} leaves the backend to be found, but the nodes' hardware is not here.",
             'Name it in [run], as in backend = "cuda".',
         )
+    if slurm:
+        require_plain_path(out)
     if place.holds_run(out):
         raise UsageError(f"{out} is a run folder.", "Give --out a folder for the study's runs.")
     return runs

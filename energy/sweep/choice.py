@@ -13,7 +13,7 @@ from energy.words import listed
 from energy.workloads import SERVE, workload_of
 
 
-def resolve(given: Mapping[str, Any]) -> tuple[Backend, Settings]:
+def resolve(given: Mapping[str, Any], ask_engine: bool = True) -> tuple[Backend, Settings]:
     """For options from `parse_options`. The backend that it gives starts the chosen engine."""
     check_meters(given.get("meter", ()))
     name = given.get("backend", "auto")
@@ -22,7 +22,7 @@ def resolve(given: Mapping[str, Any]) -> tuple[Backend, Settings]:
         name = next(chosen, name)
     named = None if name == "auto" else find_backend(name)
     kind = _engine(given, named)
-    if not named and kind and kind.detect:
+    if not named and kind and kind.detect and ask_engine:
         named = find_backend(kind.detect(Settings(**given)))
     backend = named or find_backend("auto", kind.backends if kind else ())
     backend = with_engine(backend, kind, given.get("workload"))

@@ -49,7 +49,8 @@ class StudyEngine(FakeEngine):
         self.settings, self.windows = settings, 0
 
     def load(self):
-        _log("load", self.settings, offline=os.environ.get("HF_HUB_OFFLINE"))
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+        _log("load", self.settings, offline=os.environ.get("HF_HUB_OFFLINE"), gpus=gpus)
         if self.settings.model == "missing":
             raise EnergyError("There is no such model.", "Check its name.")
         if self.settings.model == "killed":

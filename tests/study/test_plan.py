@@ -123,6 +123,12 @@ def test_a_file_from_windows_with_the_command_lines_spelling_is_the_same(study):
         ("[study]\nreplicates = 0", ["line 7 (study.replicates)", "from 1"]),
         ("[slurm]\ntime = '2:00:00'", ["line 7 (slurm.time)", "minutes"]),
         ("[slurm]\nnodes = 2", ["line 7 (slurm.nodes)", "one node"]),
+        ("[slurm]\nadditional_parameters.ntasks = 4", ["line 7", "one task"]),
+        ("[slurm]\nadditional_parameters.ntasks-per-node = '8'", ["line 7", "one task"]),
+        ("[slurm]\nadditional_parameters.array = 1", ["line 7", "one task"]),
+        ('[slurm]\ncomment = "a\\nb"', ["line 7 (slurm.comment)", "one line"]),
+        ('[slurm]\nadditional_parameters.comment = "a\\rb"', ["line 7", "one line"]),
+        ('[slurm]\nadditional_parameters."a\\nb" = 1', ["not a flag"]),
         ("model = a", ["not TOML", "line 6"]),
         (f"[grid]\nseed = {[*range(101)]}\nwindow = {[*range(100)]}", ["10,000", "10,100"]),
         ("[study]\nreplicates = 99999999999999999999", ["10,000"]),
@@ -174,6 +180,13 @@ def test_the_backend_is_detected_once_and_not_for_every_run(study, monkeypatch):
 def test_slurm_needs_the_backend_named(cli, study):
     done = cli("study", study("seed = 1", run="[run]\n"), "--out", "out", "--slurm", "--dry-run")
     assert done.returncode == 2 and 'backend = "cuda"' in done.stderr
+
+
+@pytest.mark.parametrize("out", ["100%test", "a%xb", "a%%b", "a%2Bb", "a\\b", "a\nb"])
+def test_a_folder_that_slurm_would_read_as_a_pattern_is_refused(cli, study, out):
+    done = cli("study", study(""), "--out", out, "--slurm")
+    assert done.returncode == 2 and "symbolic link" in done.stderr
+    assert list(Path().iterdir()) == [Path("study.toml")]
 
 
 @pytest.mark.parametrize(

@@ -192,3 +192,46 @@ def test_a_job_that_failed_unwatched_is_reported_before_it_is_tried_again(slurm,
         done = cli(*STUDY, "--slurm", "--format", "json")
         assert "does not fit" in json.loads(done.stdout)["failures"]["base"]
         assert done.returncode == 1 and len(slurm.jobs()) == jobs
+
+
+def test_a_run_is_one_task_though_its_node_has_room_for_more(slurm, cli, study):
+    # Slurm hands cpus_per_task on to srun by itself, except in 22.05 and 23.02.
+    study("""
+        model = "a"
+        [slurm]
+        cpus_per_task = 1
+        setup = ["export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"]
+        """)
+    assert cli(*STUDY, "--slurm").returncode == 0
+    tasks = list(Path("out/.study/slurm").glob("*_log.out"))  # each has a log
+    assert len(tasks) == len(happened("load", "a")) == 1 and not list(Path("out").glob("*.txt"))
+
+
+def test_neither_an_enclosing_job_nor_a_variable_changes_the_job(slurm, cli, study, monkeypatch):
+    study("""
+        model = "a"
+        [slurm]
+        partition = "main"
+        timeout_min = 7
+        srun_args = ["--ntasks=2"]
+        """)
+    variables = {
+        **{"SLURM_JOB_ID": "999", "SLURM_CPUS_PER_TASK": "64", "SLURM_CPU_BIND": "mask_cpu:0xF0"},
+        **{"SLURM_NTASKS": "2", "SRUN_CPUS_PER_TASK": "64", "CUDA_VISIBLE_DEVICES": "5"},
+        **{"SBATCH_JOB_NAME": "other", "SBATCH_PARTITION": "none", "SBATCH_TIMELIMIT": "1"},
+        **{"SBATCH_ARRAY_INX": "1-3", "SBATCH_ACCOUNT": "lab"},
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert cli(*STUDY, "--slurm").returncode == 0
+    assert slurm.jobs("%l %.7j %a") == ["7:00 energy- lab"]  # the file names no account
+    assert [event["gpus"] for event in happened("load", "a")] == [None]
+    assert len(list(Path("out/.study/slurm").glob("*_log.out"))) == 1
+    assert variables.items() <= os.environ.items()
+
+
+def test_a_link_stands_in_for_a_folder_that_slurm_would_misread(slurm, cli, study):
+    Path("100%test").mkdir()
+    Path("it's 70%").symlink_to("100%test")
+    assert cli("study", study(""), "--out", "it's 70%", "--slurm").returncode == 0
+    assert len(list(Path("100%test/.study/slurm").glob("*_log.out"))) == 1

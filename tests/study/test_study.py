@@ -207,6 +207,71 @@ def test_a_missing_program_is_only_a_warning_and_a_crash_is_left_to_its_run(stud
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("backend", ["cpu", "auto"])
+def test_a_missing_gguf_or_program_fails_only_its_run(cli, study, llama_server, backend):
+    path = study(f"""
+        [[setup]]
+        label = "fine"
+        [[setup]]
+        label = "no-program"
+        backend = "{backend}"
+        engine = "llama.cpp"
+        engine_path = "/home/ann/absent"
+        [[setup]]
+        label = "no-file"
+        backend = "{backend}"
+        model = "/home/ann/absent.gguf"
+        engine_path = "{llama_server}"
+        """)
+    done = cli("study", path, "--out", "out", "--format", "json")
+    failures = json.loads(done.stdout)["failures"]
+    assert done.returncode == 1 and folders() == {"fine"}
+    assert "/home/ann/absent is not a program" in failures["no-program"]
+    assert "absent.gguf does not exist" in failures["no-file"]
+
+
+def test_a_failures_file_holds_nothing_private_but_the_command_tells_all(quick, study, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/Ann Lee")
+    monkeypatch.setattr("socket.gethostname", lambda: "node17")
+    cause = (
+        "node17 has no ../my lab/m.bin, nor /home/Ann Lee/lab/x, for hunter2 at http://lab:1/ or "
+        f"10.1.2.3 in /scratch/lab/y. It ran out of threads=2: see {Path('out/a').absolute()}."
+    )
+
+    def load(_):
+        raise energy.EnergyError(cause)
+
+    monkeypatch.setattr("fakes.study_backend.StudyEngine.load", load)
+    path = study('model = "../my lab/m.bin"\nengine_option = {api-key = "hunter2", threads = 2}')
+    assert energy.run_study(path, "out").attrs["failures"] == {"base": cause}
+    assert Path("out/base.failed.txt").read_text() == (
+        "... has no ..., nor ... for ... at ... or ... in ... It ran out of threads=2: see a.\n"
+    )
+
+
+def test_no_name_is_a_windows_device_or_passes_for_a_file_of_the_folder(quick, study):
+    labels = ["CON", "nul.1", "com1", "run.json", "results.csv", "a.failed.txt", "console"]
+    path = study(f"[grid]\nlabel = {labels}")
+    names = {f"_{label.lower()}" for label in labels[:-1]} | {"console"}
+    for _ in range(2):
+        assert set(energy.run_study(path, "out")["run_id"]) == folders() == names
+    assert len(loaded()) == len(labels) and set(energy.load("out")["run_id"]) == names
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot hold the folder")
+@pytest.mark.parametrize("with_ledger", [True, False])
+def test_a_run_that_was_begun_as_con_goes_on_there(quick, study, monkeypatch, with_ledger):
+    path = study('label = "con"')
+    with monkeypatch.context() as patch:
+        patch.setattr("energy.study.matching.with_portable_name", lambda run: run)
+        energy.run_study(path, "out")
+    if not with_ledger:
+        shutil.rmtree("out/.study")
+    path.write_text(path.read_text().replace("repeats = 1", "repeats = 2"))
+    assert set(energy.run_study(path, "out")["repeats"]) == {2} and folders() == {"con"}
+
+
+@pytest.mark.slow
 def test_each_run_has_its_own_process_and_an_ordinary_folder(cli, study, real_pages):
     done = cli("study", study('[grid]\nmodel = ["killed", "a"]'), "--out", "out")
     assert done.returncode == 1 and "killed failed: The run's process was killed" in done.stderr

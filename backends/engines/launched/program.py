@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from energy.errors import QUOTED_LINE, EnergyError, UsageError
+from energy.errors import QUOTED_LINE, EnergyError, NotHere, UsageError
 
 ANSWER_S = 300  # the first start compiles GPU kernels, or imports torch from a network disk
 QUOTED_LINES = 6
@@ -47,7 +47,7 @@ class Program:
             remedy = f"{self.how_to_install} Or name it with `--engine-path`."
             raise EnergyError(f"{self.name} is not on PATH.", remedy)
         cause = f"--engine-path {engine_path} is not a program that can be run."
-        raise UsageError(cause, f"Give the path of {self.name}.")
+        raise NotHere(cause, f"Give the path of {self.name}.")
 
     def ask(self, path: str, flag: str, **variables: str) -> str:
         """Both output streams of a command that ends by itself, such as `--version`."""
@@ -85,7 +85,7 @@ def _build(program: Program, path: str, _modified_ns: int) -> Build:
     found = re.search(program.version_pattern, program.ask(path, "--version"), re.MULTILINE)
     if not found:
         remedy = f"Check --engine-path. {program.how_to_install}"
-        raise UsageError(f"{Path(path).name} does not give {program.title}'s version.", remedy)
+        raise NotHere(f"{Path(path).name} does not give {program.title}'s version.", remedy)
     return Build(path, found[1].strip())
 
 

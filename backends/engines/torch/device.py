@@ -10,7 +10,7 @@ import torch
 
 from energy import machine
 from energy.backend import Target
-from energy.errors import EnergyError, UsageError, first_line
+from energy.errors import EnergyError, NotHere, UsageError, first_line
 from energy.specs.hub_errors import with_causes
 
 from ... import nvidia
@@ -56,7 +56,7 @@ def choose(backend: str, asked: str | None) -> torch.device:
         raise _no_amd_gpu() if backend == "rocm" else _no_nvidia_gpu(count)
     index = int(match[1] or 0)
     if index >= count:
-        raise UsageError(f"There is no cuda:{index}.", f"Choose from cuda:0 to cuda:{count - 1}.")
+        raise NotHere(f"There is no cuda:{index}.", f"Choose from cuda:0 to cuda:{count - 1}.")
     device = torch.device("cuda", index)
     try:  # `is_available` is true even of a GPU that this build has no kernels for
         (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from energy.errors import UsageError
+from energy.errors import NotHere, UsageError
 from energy.settings import Settings
 from energy.workloads import workload_of
 
@@ -72,7 +72,7 @@ class CudaInt4Linear(_OnBfloat16):
 def check_fair_kernel(settings: Settings, device: torch.device) -> None:
     """Refuse `--quantize` where torch's kernel would say more about itself than the hardware."""
     if lacking := _lacking(settings, device):
-        raise UsageError(f"torch has no fair {settings.quantize}-bit kernel {lacking}.", ELSEWHERE)
+        raise NotHere(f"torch has no fair {settings.quantize}-bit kernel {lacking}.", ELSEWHERE)
     if settings.mode in ("plain", "compiled"):
         raise UsageError("Only the tuned path runs quantised weights.", "Leave --mode out.")
     if devices.choose_dtype(device, settings.dtype) != devices.choose_dtype(device, "auto"):

@@ -1,5 +1,6 @@
 """Checking a [slurm] table against submitit's own parameters."""
 
+import re
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -9,7 +10,7 @@ from energy.study.toml_entry import TomlEntry
 
 # submitit's scheduler-neutral names, which its own examples use.
 _ALIASES = {"name": "job_name", "timeout_min": "time", "tasks_per_node": "ntasks_per_node"}
-_ONE = ("nodes", "ntasks_per_node")
+_COUNTS = ("nodes", "ntasks", "ntasks_per_node", "tasks_per_node", "ntasks_per_gpu")
 _ABOVE_ZERO = ("time", "array_parallelism", "mem_gb")
 
 
@@ -23,9 +24,35 @@ def parse_parameters(table: TomlEntry) -> dict[str, Any]:
             _check(name, entry)
         if name == "mem_gb":
             parameters["mem"] = entry.value and f"{round(1024 * entry.value)}M"
+        elif name == "additional_parameters" and entry.value:
+            parameters[name] = _flags(entry)
         else:
             parameters[name] = entry.value
     return parameters
+
+
+def _flags(table: TomlEntry) -> dict[str, Any]:
+    """sbatch's flags, each in one spelling."""
+    flags = {}
+    for name, entry in table.table().items():
+        if not re.fullmatch("[a-z][a-z0-9_]*", name) or isinstance(entry.value, list | dict):
+            raise entry.refusal(
+                f"{entry.keys[-1]!r} is not a flag of sbatch with one value.",
+                'Write as in reservation = "energy".',
+            )
+        if entry.value is not False:
+            _check_directive(name, entry)
+        flags["clusters" if name == "cluster" else name.replace("_", "-")] = entry.value
+    return flags
+
+
+def _check_directive(name: str, entry: TomlEntry) -> None:
+    """Each becomes one line of the job's script."""
+    cause = f"{entry.keys[-1]} cannot be {entry.value!r}."
+    if name == "array" or (name in _COUNTS and str(entry.value) != "1"):
+        raise entry.refusal(cause, "A run is one task on one node. Leave it out.")
+    if isinstance(entry.value, str) and not entry.value.isprintable():
+        raise entry.refusal(cause, "Write it on one line, without control characters.")
 
 
 def _check(name: str, entry: TomlEntry) -> None:
@@ -35,8 +62,7 @@ def _check(name: str, entry: TomlEntry) -> None:
     except ValidationError as error:
         remedy = "Give whole minutes" if name == "time" else error.errors()[0]["msg"]
         raise entry.refusal(cause, f"{remedy}.") from None
-    if name in _ONE and value != 1:
-        raise entry.refusal(cause, "A run is one task on one node. Leave it out.")
+    _check_directive(name, entry)
     if name in _ABOVE_ZERO and not 0 < value < 10**9:
         raise entry.refusal(cause, "Give a number above 0.")
 

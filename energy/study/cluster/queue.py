@@ -1,14 +1,16 @@
 """Asking Slurm for a study's jobs, and following them until they end."""
 
 import os
+import re
 import shutil
 import subprocess
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from time import sleep
 from typing import NamedTuple
 
-from energy.errors import EnergyError
+from energy.errors import EnergyError, UsageError
 from energy.study.folder import Ledger, StudyFolder
 from energy.study.plan import Run
 from energy.sweep.observer import Observer
@@ -21,6 +23,19 @@ class Task(NamedTuple):
     state: str
 
 
+class ArrayKey(NamedTuple):
+    """How Slurm is asked for an array. As text, it is the ledger's key."""
+
+    name: str
+    clusters: str  # empty for the login node's own
+
+    def __str__(self) -> str:
+        return "@".join(filter(None, self))
+
+    def selection(self) -> list[str]:
+        return [f"--{flag}={value}" for flag, value in self._asdict().items() if value]
+
+
 def require_slurm() -> None:
     for program in ("sbatch", "squeue", "srun"):
         if not shutil.which(program):
@@ -30,15 +45,36 @@ def require_slurm() -> None:
             )
 
 
+def require_plain_path(folder: Path) -> None:
+    """Slurm and submitit read the path of a job's files as a pattern, and share no escape."""
+    if found := re.search(r"%[%0-9A-Za-z]|[\\\n\r]", str(folder.absolute())):
+        raise UsageError(
+            f"Slurm would put its files elsewhere, for the {found[0]!r} in {folder.absolute()}.",
+            "Give --out a path without it. A symbolic link to that folder will do.",
+        )
+
+
 def in_queue(ledger: Ledger) -> dict[str, Task]:
     """The study's runs that Slurm holds. `sacct` would need accounting, which a site may lack."""
-    if not ledger.arrays:
-        return {}
+    arrays: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for key, runs in ledger.arrays.items():
+        name, _, clusters = key.partition("@")
+        arrays[clusters][name] = runs
+    tasks = {}
+    for clusters, named in arrays.items():
+        for job_id, state, reason, name in _squeue(ArrayKey(",".join(named), clusters)):
+            waits = state == "PENDING" and reason != "None"
+            task = Task(job_id, f"pending ({reason})" if waits else state.lower())
+            tasks[named[name][int(job_id.partition("_")[2] or 0)]] = task
+    return tasks
+
+
+def _squeue(key: ArrayKey) -> list[list[str]]:
     require_slurm()
-    names = ",".join(ledger.arrays)
+    filters = ("SQUEUE_", "SLURM_CLUSTERS")
     done = subprocess.run(
-        ["squeue", "--noheader", "--all", "--array", f"--name={names}", "--format=%i|%T|%r|%j"],
-        env={name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")},
+        ["squeue", "--noheader", "--all", "--array", *key.selection(), "--format=%i|%T|%r|%j"],
+        env={name: value for name, value in os.environ.items() if not name.startswith(filters)},
         capture_output=True,
         text=True,
     )
@@ -47,13 +83,8 @@ def in_queue(ledger: Ledger) -> dict[str, Task]:
             f"Slurm does not say which jobs it holds: {done.stderr.strip()[:300]}.",
             "Try again when `squeue` works.",
         )
-    tasks = {}
-    for line in done.stdout.splitlines():
-        job_id, state, reason, name = line.split("|", 3)
-        waits = state == "PENDING" and reason != "None"
-        task = Task(job_id, f"pending ({reason})" if waits else state.lower())
-        tasks[ledger.arrays[name][int(job_id.partition("_")[2] or 0)]] = task
-    return tasks
+    # Some versions put a title above each cluster's jobs.
+    return [line.split("|", 3) for line in done.stdout.splitlines() if "|" in line]
 
 
 def follow(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> dict[str, Task]:
@@ -76,7 +107,7 @@ def follow(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> dict[st
             if not finished and not failure:
                 if name not in missed:
                     continue
-                out.record_failure(name, failure := _ended_early(out, seen.get(name)))
+                out.record_failure(name, failure := _ended_early(out, seen.get(name)), {})
             observer.ended(name, failure)
             del waiting[name]
             if failure:

@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import re
+import shlex
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,8 +14,9 @@ from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError
 
 from energy.errors import EnergyError, first_line
+from energy.study.cluster.environment import CLUSTER_VARIABLES, submitting
 from energy.study.cluster.job import NodeJob
-from energy.study.cluster.queue import Task, follow
+from energy.study.cluster.queue import ArrayKey, Task, follow
 from energy.study.folder import StudyFolder
 from energy.study.plan import Run
 from energy.sweep.observer import Observer
@@ -54,7 +57,7 @@ def _fetched(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> list[
             except EnergyError as error:
                 errors[model] = error
         if errors[model]:
-            out.record_failure(run.name, errors[model])
+            out.record_failure(run.name, errors[model], run.given)
         else:
             out.forget_failure(run.name)
             ready.append(run)
@@ -68,25 +71,36 @@ def _submit(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> None:
     for group in groups.values():
         for start in range(0, len(group), _LARGEST_ARRAY):
             array = group[start : start + _LARGEST_ARRAY]
-            parameters = _parameters(array, out)
-            # Recorded first: if we are killed inside sbatch, the next start finds it by this name.
-            out.ledger.arrays[parameters["job_name"]] = [run.name for run in array]
-            out.save_ledger()
-            executor = SlurmExecutor(out.slurm_logs)
-            executor.update_parameters(**parameters)
-            try:
-                jobs = executor.submit_array(
-                    [NodeJob(r.given, out.path.absolute() / r.name) for r in array]
-                )
-            except FailedJobError as error:
-                for run in array:
-                    cause = f"Slurm refused the job: {first_line(error)}. Check [slurm]."
-                    out.record_failure(run.name, cause)
-            else:
-                observer.say(f"Submitted job {jobs[0].job_id.split('_')[0]}, of {len(jobs)} runs.")
+            _submit_array(array, out, observer)
 
 
-def _parameters(array: Sequence[Run], out: StudyFolder) -> dict[str, Any]:
+def _submit_array(array: Sequence[Run], out: StudyFolder, observer: Observer) -> None:
+    parameters, flags = _parameters(array, out)
+    key = ArrayKey(parameters["job_name"], str(flags["clusters"] or ""))
+    # Recorded first: if we are killed inside sbatch, the next start finds it by this name.
+    out.ledger.arrays[str(key)] = [run.name for run in array]
+    out.save_ledger()
+    executor = SlurmExecutor(out.slurm_logs)
+    executor.update_parameters(
+        **_without_false(parameters | {"additional_parameters": _without_false(flags)})
+    )
+    executor.update_parameters(use_srun=parameters.get("use_srun", True))
+    try:
+        with submitting([*parameters, *flags]):
+            jobs = executor.submit_array(
+                [NodeJob(run.given, out.path.absolute() / run.name) for run in array]
+            )
+    except FailedJobError as error:
+        for run in array:
+            cause = f"Slurm refused the job: {first_line(error)}. Check [slurm]."
+            out.record_failure(run.name, cause, run.given)
+    else:
+        job_id, stop = jobs[0].job_id.split("_")[0], shlex.join(["scancel", *key.selection()])
+        observer.say(f"Submitted job {job_id}, of {len(jobs)} runs. To stop it: {stop}")
+
+
+def _parameters(array: Sequence[Run], out: StudyFolder) -> tuple[dict[str, Any], dict[str, Any]]:
+    """submitit's own parameters, and sbatch's other flags."""
     longest_s = max(out.estimate(run).most_s for run in array)
     defaults: dict[str, Any] = {
         "exclusive": True,  # a neighbour's power would be counted
@@ -94,14 +108,14 @@ def _parameters(array: Sequence[Run], out: StudyFolder) -> dict[str, Any]:
         "stderr_to_stdout": True,
     }
     parameters = defaults | dict(array[0].combination.slurm)
-    added = parameters.get("additional_parameters") or {}
-    flags = {name.replace("_", "-"): value for name, value in added.items()}
+    flags = dict(parameters.get("additional_parameters") or {})
     name = flags.pop("job-name", None) or parameters.get("job_name") or "energy"
     parameters["job_name"] = re.sub(r"[^\w.-]+", "-", f"{name}-{uuid.uuid4().hex[:8]}")
-    parameters["additional_parameters"] = _without_false(
-        {"requeue": "no-requeue" not in flags} | flags
-    )
-    return _without_false(parameters) | {"use_srun": parameters.get("use_srun", True)}
+    # Without a count, srun starts as many tasks as fit on the node. It heeds the last one given.
+    parameters["srun_args"] = [*(parameters.get("srun_args") or ()), "--nodes=1", "--ntasks=1"]
+    clusters = next(filter(None, map(os.environ.get, CLUSTER_VARIABLES)), False)
+    usual = {"requeue": "no-requeue" not in flags, "clusters": clusters}
+    return parameters, usual | flags | {"ntasks": 1}
 
 
 def _without_false(parameters: Mapping[str, Any]) -> dict[str, Any]:

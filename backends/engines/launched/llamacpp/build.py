@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from energy.errors import EnergyError, UsageError
+from energy.errors import EnergyError, NotHere
 from energy.settings import Settings
 from energy.words import listed
 
@@ -123,7 +123,7 @@ def placed(
         ], env | only
     suited = [gpu for gpu in gpus if gpu.backend == settings.backend]
     if len(suited) > 1:
-        raise UsageError(
+        raise NotHere(
             f"{NAME} numbers these GPUs in its own way, so --gpus does not say which it is to use.",
             f"Give `--device` {listed([gpu.name for gpu in suited], 'or')} in its place. "
             "The meter follows.",
@@ -172,7 +172,7 @@ def choose_gpus(gpus: list[Gpu], backend: str, device: str | None) -> list[Gpu]:
     first = [] if backend == "cpu" else [max(suited, key=lambda gpu: gpu.is_card)]
     chosen = _named(gpus, device) if device else first
     if any(gpu not in suited for gpu in chosen) or (first and not chosen):
-        raise UsageError(f"The {backend} backend cannot use {device}.", "Leave `--backend` out.")
+        raise NotHere(f"The {backend} backend cannot use {device}.", "Leave `--backend` out.")
     return chosen
 
 
@@ -185,5 +185,5 @@ def _named(gpus: list[Gpu], device: str) -> list[Gpu]:
             chosen.append(gpu)
         elif device != "cpu":
             names = listed([*(gpu.name for gpu in gpus), "cpu"], "or")
-            raise UsageError(f"{NAME} has no device {word}.", f"Give `--device` {names}.")
+            raise NotHere(f"{NAME} has no device {word}.", f"Give `--device` {names}.")
     return list(dict.fromkeys(chosen))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from energy import machine
 from energy.backend import Description, Target, report_loading
-from energy.errors import EnergyError, UsageError
+from energy.errors import EnergyError, NotHere, UsageError
 from energy.settings import Settings, private
 from energy.specs.shapes import random_config
 
@@ -144,7 +144,7 @@ class VllmEngine(LaunchedEngine):
         with nvml():
             boards = choose_boards((), named)
             if len(boards) < self._workers or (named and len(boards) > self._workers):
-                raise UsageError(
+                raise (UsageError if named else NotHere)(
                     f"vLLM is set to use {self._workers} of the GPUs, "
                     f"but {'--gpus names' if named else 'this process sees'} {len(boards)}.",
                     "Set `--engine-option tensor-parallel-size=N` to match. For several nodes, "

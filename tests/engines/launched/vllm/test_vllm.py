@@ -20,6 +20,9 @@ from energy.settings import Settings
 from energy.settings.options import parse_options
 from energy.specs.shapes import random_config
 from energy.store.folder import read_manifest
+from energy.study.file import read_study
+from energy.study.plan import plan_runs
+from energy.study.preflight import check_with_engines
 from energy_backends.engines.launched.vllm import command
 from energy_backends.engines.launched.vllm.engine import VllmEngine
 from energy_backends.engines.prompts.text import prompt_set
@@ -283,3 +286,23 @@ def test_more_workers_than_gpus_are_refused_before_vllm_starts(vllm, driver_here
     done = cli(*words(vllm(platform="cuda"), engine_option="tp=4"))
     assert (done.returncode, "this process sees 2" in done.stderr) == (2, True)
     assert not Path("started.json").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpus", ["", 'gpus = "4,5,6,7"'])
+def test_a_login_node_with_one_gpu_stops_no_study_of_four(vllm, driver, monkeypatch, gpus):
+    for name, value in driver(gpus=1).items():
+        monkeypatch.setenv(name, value)
+    Path("study.toml").write_text(f"""[run]
+        backend = "cuda"
+        engine = "vllm"
+        engine_path = "{vllm(platform="cuda")["engine_path"]}"
+        model = "model"
+        engine_option.tp = 4
+        {gpus}""")
+    runs, said = plan_runs(read_study(Path("study.toml"))), []
+    observer = SimpleNamespace(say=said.append, doing=lambda *_: None)
+    check_with_engines(runs, True, observer)
+    assert said == []
+    check_with_engines(runs, False, observer)
+    assert ("no single GPU 4" if gpus else "this process sees 1") in said[0]
