@@ -65,6 +65,9 @@ class File:
     def open(self, newline: str | None = None) -> TextIO:
         return self.path.open(encoding=self.encoding, errors="replace", newline=newline)
 
+    def text(self) -> str:
+        return self.path.read_text(self.encoding, "replace")
+
     def lines(self) -> Iterator[str]:
         with self.open() as text:
             yield from text

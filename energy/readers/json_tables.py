@@ -36,7 +36,7 @@ def read_records(file: File) -> list[Record]:
 def read_documents(file: File) -> list[Any]:
     """All documents in the file. Lines of other text between them are skipped."""
     LIMIT.check(file.name, file.size)
-    text, decoder, end = "".join(file.pieces()), json.JSONDecoder(), 0
+    text, decoder, end = file.text(), json.JSONDecoder(), 0
     documents: list[Any] = []
     while start := _START.search(text, end):
         try:
@@ -78,14 +78,15 @@ def flatten(record: Record, prefix: str = "", lists: bool = False) -> dict[str, 
     return flat
 
 
-def objects(value: Any) -> list[Record]:
-    """The object, or those in the list."""
-    return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)]
+def objects(values: list[Any]) -> list[Record]:
+    """The objects among these, and in their lists."""
+    lists = (value if isinstance(value, list) else [value] for value in values)
+    return [one for some in lists for one in some if isinstance(one, dict)]
 
 
 def _records(document: Any, name: str) -> list[Record]:
     if isinstance(document, list):
-        return objects(document)
+        return objects([document])
     tables = [
         k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)
     ]

@@ -1,13 +1,9 @@
 """The logs of other programs, as they write them."""
 
-import pkgutil
 from pathlib import Path
 
 import pytest
 from pytest import approx
-
-from energy.readers.logs import programs
-from energy.readers.logs.read import PROGRAMS
 
 CASES = Path(__file__).parent / "cases"
 
@@ -45,11 +41,6 @@ def test_a_jetsons_input_is_already_the_total(integrate, refusal, rails):
     result = integrate(log, "--period", 1)
     assert (result["joules"], result["flags"]) == (approx(28), [])
     assert "overlaps" in refusal(log, "--column", 1, "--column", 2)
-
-
-def test_every_programs_file_is_listed():
-    files = {module.name for module in pkgutil.iter_modules(programs.__path__)}
-    assert files - {"apple"} == set(PROGRAMS)
 
 
 def test_the_memory_rail_of_an_agx_orin_lies_inside_another(integrate):

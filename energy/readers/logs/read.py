@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 from energy.errors import EnergyError
 from energy.readers.cells import words
 from energy.readers.files import File, SizeLimit, open_file
 from energy.readers.json_tables import is_json, read_records, sheet_of
+from energy.readers.logs import programs
 from energy.readers.logs.clock import zone_of
 from energy.readers.logs.columns import score
 from energy.readers.logs.formats import SPLIT_IT, TABLE, LogFormat, Readings
@@ -21,24 +23,9 @@ from energy.store.folder import POWER_FIELDS
 
 MOST_BYTES, MOST_ROWS = 4_000_000_000, 20_000_000
 
-# The files in `programs/`. The first whose signature fits reads a log.
-PROGRAMS = (
-    "powermetrics",
-    "macmon",
-    "mlperf",
-    "nvidia_smi",
-    "tegrastats",
-    "turbostat",
-    "hwinfo",
-    "power_gadget",
-    "energibridge",
-    "codecarbon",
-    "gpu_z",
-    "home_assistant",
-)
-FORMATS: list[LogFormat] = [
-    form for name in PROGRAMS for form in import_module(f"{__package__}.programs.{name}").FORMATS
-]
+# The first whose signature fits reads a log.
+_FILES = (import_module(f"{programs.__name__}.{m.name}") for m in iter_modules(programs.__path__))
+FORMATS: list[LogFormat] = [form for file in _FILES for form in getattr(file, "FORMATS", ())]
 
 _SEE_HELP = "`energy integrate --help` lists the formats. A table needs a time and a power column."
 

@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate
 
 from energy.errors import EnergyError
 from energy.readers.cells import words
@@ -49,6 +48,8 @@ _RESULT = re.compile(
     r"|^(date|duration|rtfx|concurrency)$"
 )
 _PRINTED = re.compile(r"\b([A-Z][\w ()/]{1,40}): +(\S+)|\b(model|label|dataset_name)='([^']*)'")
+_PROMPTS = "prompts setting"
+_NESTED = re.compile(r'"((guidellm|aiperf)_version|per_combination_metrics|generative_benchmark)"')
 _STRATEGY = re.compile(r"(concurrent|constant|poisson)@[\d.]+|synchronous|throughput")
 
 
@@ -57,20 +58,14 @@ def program_records(file: File) -> list[Record] | None:
     if re.search(r'^\{.*"pl":.*"speed_tg":', head, re.MULTILINE):
         return list(map(_batched_bench, read_records(file)))
     if '"output_throughput"' in head and '"request_rate"' in head:
-        return _served([_with_settings(flatten(record)) for record in read_records(file)])
-    if re.search(
-        r'"((guidellm|aiperf)_version|per_combination_metrics|generative_benchmark)"', head
-    ):
-        files = (one for document in read_documents(file) for one in objects(document))
-        lists = (
-            one.get("benchmarks") or one.get("per_combination_metrics") or one for one in files
-        )
-        return _served([_named(flatten(r, lists=True)) for one in lists for r in objects(one)])
+        return _served(map(_with_settings, map(flatten, read_records(file))))
+    if _NESTED.search(head):
+        return _served(map(_named, _nested(file)))
     if re.search(r"=+ Serving Benchmark Result =+", head):
-        return _served(list(map(_named, _printed("".join(file.pieces())))))
+        return _served(map(_named, _printed(file.text())))
     if re.search(r"Out(put)? Tok(ens)?(/sec| +\|)", head, re.I) and _STRATEGY.search(head):
-        return _served(list(_guidellm_tables(file)))
-    if ("AIPerf" in head and "LLM Metrics" in head) or re.search(r"(?m)^Metric,avg,", head):
+        return _served(_guidellm_tables(file.text()))
+    if re.search(r"AIPerf \| LLM Metrics|^Metric,avg,", head):
         raise EnergyError(
             f"{file.name} is a summary by AIPerf, which does not say the concurrency.",
             "Give its profile_export_aiperf.json; join those of a sweep into one file.",
@@ -99,6 +94,13 @@ def _with_settings(cells: dict[str, str]) -> Record:
     return _named(cells) | {f"{key} setting": cells[key] for key in others}
 
 
+def _nested(file: File) -> Iterator[dict[str, str]]:
+    """GuideLLM's and AIPerf's JSON, of one result or of a sweep."""
+    for document in objects(read_documents(file)):
+        results = document.get("benchmarks") or document.get("per_combination_metrics") or document
+        yield from (flatten(result, lists=True) for result in objects([results]))
+
+
 def _printed(text: str) -> list[dict[str, str]]:
     """A result's set-up and load come before its speed, even before its banner."""
     results: list[dict[str, str]] = [{}]
@@ -111,48 +113,52 @@ def _printed(text: str) -> list[dict[str, str]]:
     return results
 
 
-def _guidellm_tables(file: File) -> Iterator[Record]:
+def _guidellm_tables(text: str) -> Iterator[Record]:
     """Printed or as CSV. A header has several rows, whose cells may span columns."""
-    text = re.sub('"[^"]*"', "", "".join(file.pieces()))  # its lists and settings
+    text = re.sub('"[^"]*"', "", text)  # its lists and settings
     separator = max("|,;\t", key=text.count)
-    headers, below, number = list[list[str]](), True, 0
-    for row in (line.split(separator) for line in text.splitlines()):
-        if any(_STRATEGY.fullmatch(cell.strip()) for cell in row):
-            keys, below = map(" ".join, zip(*headers, strict=False)), True
-            if "tokens_per_s" in (record := _named(dict(zip(keys, row, strict=False)))):
-                yield record | {"table setting": number}
-        elif len(row) > 3 and any(map(words, row)):
-            headers, below, number = [] if below else headers, False, number + below
-            spanning = accumulate(map(str.strip, row), lambda left, cell: cell or left)
-            headers.append(list(spanning))
+    keys, top, in_header = list[str](), 0, False
+    for number, line in enumerate(text.splitlines()):
+        row = list(map(str.strip, line.split(separator)))
+        if any(map(_STRATEGY.fullmatch, row)):
+            record, in_header = _named(dict(zip(keys, row, strict=False))), False
+            yield from [record | {"table setting": top}] if "tokens_per_s" in record else []
+        elif len(row) > 3 and words(line):
+            if not in_header:
+                keys, top, in_header = [""] * len(row), number, True
+            cell = ""
+            keys = [f"{key} {(cell := own or cell)}" for key, own in zip(keys, row, strict=False)]
 
 
-def _served(rows: list[Record]) -> list[Record]:
-    """A row's load is its arrival rate, or else the number of requests that it keeps under way."""
+def _served(results: Iterable[Record]) -> list[Record]:
+    rows = list(results)
     limit_is_swept = len({row.get("limit") for row in rows}) > 1
-    for row in rows:
-        kind, _, load = row.pop("strategy", "").strip().partition("@")
-        row.setdefault("limit" if kind == "concurrent" else "rate", load)
-        at_once, done = row.get("rate", "").startswith("inf"), _number(row.get("requests"))
-        rate, limit, prompts = (_number(row.pop(key, 0)) for key in ("rate", "limit", "prompts"))
-        prompts = prompts or ("all input" in row) * (done + _number(row.get("errors")))
-        for part in ("input", "output"):
-            total = _number(row.pop(f"all {part}", 0))
-            if length := _number(row.pop(part, 0)) or total / (done or math.inf):
-                row[f"{part} length class"] = 2 ** round(math.log2(length))
-        # By Little's law, so many would be under way if no limit held them back.
-        offered = rate * length * _number(row.get("ms_per_token")) / 1e3
-        if rate and not (limit_is_swept and 0 < limit < offered):
-            row |= {"rate_per_s": rate, "concurrency limit": limit or None, "mode": kind}
-        else:
-            sizes = (limit, kind == "synchronous", prompts * bool(limit or at_once))
-            row |= {"batch": min(filter(None, sizes), default=0) * 1 or None, "rate setting": rate}
-        row |= {"prompts setting": prompts, "workload": SERVE.name}
-        row.setdefault("tokens_per_s", None)
-    each = [row["prompts setting"] / (row.get("batch") or 1) for row in rows]
-    if len({*each}) < len({row["prompts setting"] for row in rows}):  # they grow with the batch
-        return [row | {"prompts setting": f"{n:g} each"} for row, n in zip(rows, each, strict=True)]
+    rows = [_with_load(row, limit_is_swept) for row in rows]
+    each = [row[_PROMPTS] / (row.get("batch") or 1) for row in rows]
+    if len({*each}) < len({row[_PROMPTS] for row in rows}):  # they grow with the batch
+        return [row | {_PROMPTS: f"{n:g} each"} for row, n in zip(rows, each, strict=True)]
     return rows
+
+
+def _with_load(row: Record, limit_is_swept: bool) -> Record:
+    """The load is the arrival rate, or else the number of requests that are kept under way."""
+    kind, _, load = row.pop("strategy", "").replace("synchronous", "concurrent@1").partition("@")
+    row = {"tokens_per_s": None, "limit" if kind == "concurrent" else "rate": load} | row
+    at_once, done = row.get("rate") == "inf", _number(row.get("requests"))
+    rate, limit, prompts = (_number(row.pop(key, 0)) for key in ("rate", "limit", "prompts"))
+    if not prompts and "all input" in row:
+        prompts = done + _number(row.get("errors"))
+    for part in ("input", "output"):
+        total = _number(row.pop(f"all {part}", 0))
+        if length := _number(row.pop(part, 0)) or total / (done or math.inf):
+            row[f"{part} length class"] = 2 ** round(math.log2(length))
+    row |= {_PROMPTS: prompts, "workload": SERVE.name, "mode": kind}
+    # By Little's law, so many would be under way if no limit held them back.
+    offered = rate * length * _number(row.get("ms_per_token")) / 1e3
+    if rate and not (limit_is_swept and 0 < limit < offered):
+        return row | {"rate_per_s": rate, "concurrency limit": limit or None}
+    batch = min(limit or math.inf, prompts or math.inf) if limit or (at_once and prompts) else None
+    return row | {"batch": batch, "rate setting": rate}
 
 
 def _number(cell: object) -> float:
