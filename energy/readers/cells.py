@@ -48,6 +48,11 @@ def tidy(cell: str) -> str:
     return cell.strip(" \t\r\n\0\x1a")
 
 
+def without_escapes(text: str) -> str:
+    """A program's output as it was before a terminal or a web page had it."""
+    return re.sub(r"\x1b\[[\d;]*[A-Za-z]|\0", "", text).replace("\xa0", " ")
+
+
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
     """The words of a column's name: `AvgPower (mJ/token)` gives avg, power, mj, per, token."""

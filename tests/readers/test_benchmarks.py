@@ -4,9 +4,11 @@
 AIPerf 0.13, cut down to what is read and its nearest decoys.
 """
 
+import csv
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -80,6 +82,15 @@ def test_what_is_printed_of_two_models_is_two_runs():
     table = load(VLLM + VLLM.replace("135M", "360M"))
     assert table["run_id"].nunique() == 2 and set(table["repeats"]) == {1}
     assert set(load(VLLM + VLLM)["repeats"]) == {2}
+
+
+def test_colours_and_quotation_marks_change_nothing():
+    printed = (PRINTED / "guidellm.txt").read_text("utf-8")
+    coloured = printed.replace("| ", "|\x1b[1m\xa0").replace(" |", " \x1b[0m|")
+    assert speeds(load(coloured)) == {1: 50.6, 2: 52.9}
+    table = pd.read_csv(PRINTED / "guidellm.csv", header=None)
+    table.to_csv("q.csv", header=False, index=False, quoting=csv.QUOTE_ALL)
+    assert speeds(energy.load("q.csv")) == approx({1: 50.6, 2: 52.9}, rel=1e-3)
 
 
 def test_two_of_guidellms_tables_are_not_rounds():

@@ -47,6 +47,19 @@ SAMPLES = [
     lines("Model,Batch size,tok/s,Power (W),mJ/token\n", "m{gpu},{t}1,20{t},100,500\n"),
     lines("run_id,round,batch,tok/s per user,tokens/J\n", "a,{gpu},{t}1,20,5\n"),
     lines("", '{{"pp": 8, "tg": 8, "pl": 1{t}, "speed_tg": 5.5}}\n'),
+    lines("entity_id,state,last_changed\n", "sensor.a_power,{t},2025-07-28T08:00:0{t}Z\n"),
+    lines("time_s,metric,value,unit\n", "{t},m{gpu},{t}0,J\n"),
+    lines("time_s,energy_j\n", "{t},{t}00\n", count=9),
+    lines("trial,batch,tok/s,status\nstd,1,2,\n", "{t},1,20,ok\n"),
+    lines("", '{{"request_rate": 2, "max_concurrency": 1{t}, "output_throughput": 5}}\n'),
+    lines("", '{{"aiperf_version": 1, "output_token_throughput": {{"avg": 5}}}}', count=2),
+    lines("Metadata|Out Tok/sec||\nBenchmark|mean|p99|p50\n", "concurrent@1{t}|5|6|7\n"),
+    lines(
+        "",
+        "Maximum request concurrency: 1{t}\n== Serving Benchmark Result ==\n"
+        "Successful requests: 8\nTotal input tokens: 9\nOutput token throughput (tok/s): 5\n",
+        count=2,
+    ),
 ]
 PIECES = [*(bytes([byte]) for byte in b'\n\r\0",;\t| #-.:09e'), b"", b"\xff", b"\xef\xbb\xbf"]
 PIECES += [b"1e999", b"9" * 30, b"nan", b"N/A", b"power", b"time", b"batch", "²٣".encode()]

@@ -62,6 +62,16 @@ def test_tokens_are_not_spread_over_part_of_their_energy(integrate, refusal):
     assert "some of the tokens" in refusal(table("time_s,gpu_id,power_w", rows), "--tokens", 9)
 
 
+def test_a_sensor_that_fails_does_not_end_the_log(integrate, refusal):
+    log = table("time_s,power_w", [(t, 100 + t if t < 10 else "N/A") for t in range(30)])
+    assert integrate(log)["flags"] == ["gap"] and "the tokens" in refusal(log, "--tokens", 9)
+
+
+def test_a_unix_time_is_found_under_a_name_in_capitals(integrate):
+    rows = [(0, (1773478800 + t) * 10**6, 100 + t) for t in range(5)]
+    assert integrate(table("GPUID,TIMESTAMPUS,WATTS", rows))["joules"] == approx(408)
+
+
 def test_a_change_holds_until_the_next_however_long(integrate):
     changes = [(60, 0), (400, 3600), (405, 3605), (400, 3610), (60, 3615), (61, 9000)]
     log = history(*(("plug_power", *change) for change in changes))

@@ -24,6 +24,8 @@ def table(column, good, bad):
         *(("trial", (1, 2), bad) for bad in ("std", "Std. Dev.", "SD", "max", "p95", "warm-up")),
         ("repeat", ("run 1", "run 2"), "stdev"),
         ("round", (1, 2), "Mean:"),
+        ("Run", (1, 2), "Streuung"),
+        ("status", ("ok", "OK."), "failed"),
         ("stat", ("", ""), "sem"),
         *(("Status", ("ok", "ok"), bad) for bad in ("FAILED", "OOM", "timed out", "error: 500")),
         ("notes", ("", "error bars are wide"), "crashed"),

@@ -121,6 +121,20 @@ def test_the_new_folder_has_the_wall_too_and_the_old_one_is_untouched(apply, met
     assert "plug" not in Path("new/run.json").read_text()
 
 
+def test_a_history_of_changes_holds_through_the_windows(apply):
+    make_run()
+    changes = [(-3600, 0), *((t + late, late) for t in range(10, 80, 10) for late in (0, 1))]
+    Path("plug.csv").write_text(
+        "entity_id,state,last_changed\n"
+        + "".join(
+            f"sensor.plug_power,{wall_watts(START_S + max(t, 0)) + late / 10:.1f},"
+            f"{datetime.fromtimestamp(START_S + t, UTC).isoformat()}\n"
+            for t, late in changes
+        )
+    )
+    assert_wall_is_right(apply())
+
+
 def test_each_part_of_a_resumed_run_has_its_own_clock(apply):
     make_run(parts=2)
     write_log(times=range(-100, 10_200))

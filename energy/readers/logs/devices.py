@@ -196,8 +196,9 @@ def _differenced(
     if len(at) < 2:
         return None, impossible
     time_s, used = device.time_s[at], np.diff(joules[at])
-    restarts = joules[at][1:] < 0.5 * joules[at][:-1]
-    if not used.any() or (used < 0).mean() > 0.1 or ((used < 0) & ~restarts).any():
+    falls = (used < 0).sum()
+    restarts = (joules[at][1:] < 0.5 * joules[at][:-1]).sum()
+    if not used.any() or falls > min(restarts, max(len(used) / 10, len(used) > 5)):
         raise RowError(
             int(device.rows[at[1 + np.argmin(used)]]),
             f"{name!r} is energy, but does not count up: it stands still, or falls too often.",

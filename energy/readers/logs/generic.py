@@ -83,6 +83,7 @@ def as_log(table: LogTable, rows: Rows) -> PowerLog:
     )
     if rails.missing:
         notes.append(f"Rows that lack a reading, and are left out: {rails.missing:,}.")
+    chosen = (device.time_s for device in devices if device.series in series.chosen)
     return PowerLog(
         form.name,
         rails.traces,
@@ -94,6 +95,7 @@ def as_log(table: LogTable, rows: Rows) -> PowerLog:
         power_columns,
         tuple(notes),
         form.mean_note,
+        tuple(time_s for times in chosen for time_s in (*times[:1], *times[-1:])),
         held=form.held and not table.is_energy(counted[0]),
     )
 
@@ -183,8 +185,10 @@ def _high_w(watts: Floats) -> float:
 
 def _sensor(table: LogTable, rails: _Rails, gpus: bool, flags: frozenset[str]) -> Sensor:
     traces = [rails.traces[rail] for rail in rails.counted]
+    usual = 0.1 if table.form.held else 0.5  # only the quickest changes show the sensor's pace
     poll_s = max(
-        usual_step_s(t.time_s) if t.seconds is None else float(np.median(t.seconds)) for t in traces
+        usual_step_s(t.time_s) if t.seconds is None else float(np.quantile(t.seconds, usual))
+        for t in traces
     )
     update_s = average_s = 0.0
     time_s, watts = traces[0].time_s[:100_000], traces[0].watts[:100_000]

@@ -20,6 +20,7 @@ class PowerLog:
     power_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what was assumed or left out
     mean_note: str = ""  # see `LogFormat`
+    rows_s: tuple[float, ...] = ()  # of the first and last rows, which may lack their readings
     held: bool = False  # the power is constant within each interval, however long that is
 
     def trace(self, rail: str, edges_s: Sequence[float]) -> Trace:
@@ -33,11 +34,12 @@ class PowerLog:
     @property
     def start_s(self) -> float:
         traces = [self.traces[rail] for rail in self.counted]
-        return min(float(t.time_s[0] - (0 if t.seconds is None else t.seconds[0])) for t in traces)
+        starts = (t.time_s[0] - (0 if t.seconds is None else t.seconds[0]) for t in traces)
+        return float(min([*starts, *self.rows_s]))
 
     @property
     def end_s(self) -> float:
-        return max(float(self.traces[rail].time_s[-1]) for rail in self.counted)
+        return float(max([*(self.traces[rail].time_s[-1] for rail in self.counted), *self.rows_s]))
 
     @property
     def columns_used(self) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 
 from energy.errors import EnergyError
-from energy.readers.cells import words
+from energy.readers.cells import without_escapes, words
 from energy.readers.files import File, SizeLimit, open_file
 from energy.readers.json_tables import is_json, read_records, sheet_of
 from energy.readers.logs import programs
@@ -53,7 +53,7 @@ def read_log(path: Path, options: LogOptions) -> PowerLog:
 
 
 def _tabulate(file: File, program: str, read: Callable[[Iterable[str]], Readings]) -> Sheet:
-    first = read(map(_without_escapes, file.head.splitlines(keepends=True)))
+    first = read(map(without_escapes, file.head.splitlines(keepends=True)))
     if not (names := list(dict.fromkeys(name for _, cells in first for name in cells))):
         raise EnergyError(
             f"{file.name} is from {program}, but holds no reading of power.",
@@ -61,15 +61,10 @@ def _tabulate(file: File, program: str, read: Callable[[Iterable[str]], Readings
         )
 
     def rows() -> Iterator[Row]:
-        for line, cells in read(map(_without_escapes, file.lines())):
+        for line, cells in read(map(without_escapes, file.lines())):
             yield line, [cells.get(name, "") for name in names]
 
     return Sheet.of(file.name, names, rows)
-
-
-def _without_escapes(line: str) -> str:
-    """A line as it was before a terminal or a web page had it."""
-    return re.sub(r"\x1b\[[\d;]*[A-Za-z]|\0", "", line).replace("\xa0", " ")
 
 
 def _find_table(file: File, options: LogOptions) -> Sheet:

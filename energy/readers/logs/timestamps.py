@@ -47,8 +47,9 @@ _DATE = re.compile(r"\d{8}|\d+[-/.] ?\d\d?[-/.] ?\d+|(?=.*[A-Z]{3})\D*\d\d?\D+(\
 
 _NAMES = {"time", "timestamp", "ts", "t", "date", "datetime", "epoch", "unix", "unixtime"}
 _NAMES |= {"elapsed", "uptime", "seconds", "secs", "sec", "millis", "ms", "minutes", "zeit"}
-_BESIDE = {"stamp", "since", "start", "from", "utc", "local", "rel", "relative", "in", "sample"}
-_BESIDE |= {"wall", "clock", "per", "log", "of", "day", "hh", "mm", "ss", "yyyymmdd"}
+_NAMES |= {"changed", "updated"}
+_BESIDE = {"last", "stamp", "since", "start", "from", "utc", "local", "rel", "relative", "in"}
+_BESIDE |= {"sample", "wall", "clock", "per", "log", "of", "day", "hh", "mm", "ss", "yyyymmdd"}
 _LENGTHS = {"duration", "runtime", "interval", "dt", "delta"}
 
 
@@ -125,7 +126,7 @@ def find_time(sheet: Sheet, names: list[str], taken: set[int]) -> tuple[int, ...
     unix = [
         i
         for i, first in numbers.items()
-        if unix_scale(first) and (i in named or i == 0 or not sheet.names)
+        if unix_scale(first) and (i in (0, *named) or "time" in names[i].lower() or not sheet.names)
     ]
     counted = [i for i in named if i in numbers and i not in dates]
     last_word = "".join(words(names[0])[-1:])

@@ -54,7 +54,7 @@ def read_section(sheet: Sheet, section: Section, ours: bool) -> pd.DataFrame:
     for i, name in enumerate(sheet.names):
         cells = [row[i] for row in rows]
         if i not in headings:
-            table[UNKNOWN + name] = [tidy(cell) or math.nan for cell in cells]
+            table[UNKNOWN + name] = _alike(list(map(tidy, cells)))
             continue
         column, values = headings[i].column, _values(sheet, i, headings[i], lines, cells)
         for line, cell, value in zip(lines, cells, values, strict=True):
@@ -144,9 +144,8 @@ def _values(
         texts = [unguard(cell.strip()) for cell in cells]
         if found.column in ("boundary", "workload", "device_class"):
             texts = list(map(_folded, texts))
-        first = {_folded(text): text for text in reversed(texts)}  # typed again, and not alike
         exact = found.column in ("run_id", "label", "source", "engine_options", "setup")
-        return [(text if exact else first[_folded(text)]) or math.nan for text in texts]
+        return [text or math.nan for text in texts] if exact else _alike(texts)
 
     def refuse(cell: str, problem: str, remedy: str) -> EnergyError:
         where = f"{sheet.at(lines[cells.index(cell)])}: {sheet.names[index]}"
@@ -169,6 +168,12 @@ def _values(
         if found.capitals and impossible and re.search("M[WJ]", sheet.names[index] + cell):
             raise refuse(cell, "where M may be milli or mega", "Write the unit in mixed case.")
     return list(values.tolist())
+
+
+def _alike(texts: list[str]) -> list[object]:
+    """What is typed again, in another case or with a full stop, gets its first spelling."""
+    first = {_folded(text): text for text in reversed(texts)}
+    return [first[_folded(text)] or math.nan for text in texts]
 
 
 def _folded(text: str) -> str:

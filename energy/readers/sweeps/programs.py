@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from energy.errors import EnergyError
-from energy.readers.cells import words
+from energy.readers.cells import without_escapes, words
 from energy.readers.files import File
 from energy.readers.json_tables import Record, flatten, objects, read_documents, read_records
 from energy.workloads import DECODE, SERVE
@@ -23,7 +23,7 @@ _AFTER_SPEED = {
     "latency_p99_s [ms]": r"p99 e2e(l| latency) ms|request latency p99",
 }
 _NAMES = _AFTER_SPEED | {
-    "tokens_per_s": r"output (token )?throughput( avg| tok per s)?|(token throughput successful )?"
+    "tokens_per_s": r"output (token )?throughput( avg| tok per s)?|(.* successful )?"
     r"out(put)? tok(ens)? per sec(ond successful)? mean",
     "model": r"model( id)?|.*(backend model|info model path|models items name|model names)",
     "label": "label",
@@ -35,7 +35,7 @@ _NAMES = _AFTER_SPEED | {
     r"|\w+ strategy streams",
     "rate": r"(traffic |parameters |.* loadgen )?request rate( configured rps)?"
     r"|(\w+ strategy|input config phases) rate",
-    "strategy": r"(metadata )?benchmark|benchmark strategy|\w+ strategy type",
+    "strategy": r"\w+ strategy type",
     "prompts": r"num prompts|input config (phases requests|loadgen request count)",
     "input": r"input sequence length avg|prompt token count successful mean",
     "output": r"output (sequence length avg|token count successful mean)",
@@ -54,7 +54,7 @@ _STRATEGY = re.compile(r"(concurrent|constant|poisson)@[\d.]+|synchronous|throug
 
 
 def program_records(file: File) -> list[Record] | None:
-    head = file.head
+    head = without_escapes(file.head)
     if re.search(r'^\{.*"pl":.*"speed_tg":', head, re.MULTILINE):
         return list(map(_batched_bench, read_records(file)))
     if '"output_throughput"' in head and '"request_rate"' in head:
@@ -62,9 +62,9 @@ def program_records(file: File) -> list[Record] | None:
     if _NESTED.search(head):
         return _served(map(_named, _nested(file)))
     if re.search(r"=+ Serving Benchmark Result =+", head):
-        return _served(map(_named, _printed(file.text())))
+        return _served(map(_named, _printed(without_escapes(file.text()))))
     if re.search(r"Out(put)? Tok(ens)?(/sec| +\|)", head, re.I) and _STRATEGY.search(head):
-        return _served(_guidellm_tables(file.text()))
+        return _served(_guidellm_tables(without_escapes(file.text())))
     if re.search(r"AIPerf \| LLM Metrics|^Metric,avg,", head):
         raise EnergyError(
             f"{file.name} is a summary by AIPerf, which does not say the concurrency.",
@@ -115,14 +115,15 @@ def _printed(text: str) -> list[dict[str, str]]:
 
 def _guidellm_tables(text: str) -> Iterator[Record]:
     """Printed or as CSV. A header has several rows, whose cells may span columns."""
-    text = re.sub('"[^"]*"', "", text)  # its lists and settings
+    text = re.sub(r'"([\w .@/]*)"|"[^"]*"', r"\1", text)  # less its lists and settings
     separator = max("|,;\t", key=text.count)
     keys, top, in_header = list[str](), 0, False
     for number, line in enumerate(text.splitlines()):
         row = list(map(str.strip, line.split(separator)))
-        if any(map(_STRATEGY.fullmatch, row)):
+        if strategy := next(filter(_STRATEGY.fullmatch, row), None):
             record, in_header = _named(dict(zip(keys, row, strict=False))), False
-            yield from [record | {"table setting": top}] if "tokens_per_s" in record else []
+            if "tokens_per_s" in record:
+                yield record | {"strategy": strategy, "table setting": top}
         elif len(row) > 3 and words(line):
             if not in_header:
                 keys, top, in_header = [""] * len(row), number, True

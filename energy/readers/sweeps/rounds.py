@@ -31,10 +31,12 @@ def rounds_of(sheet: Sheet, headings: list[Cells], rows: dict[int, Cells]) -> di
         spoken, kinds = " ".join(words(name)), set(cells.values())
         texts = {c for c in kinds if not (is_datum(c) or is_missing(c) or COUNTER.fullmatch(c))}
         marks = set(filter(STATISTIC.fullmatch, texts if len(kinds) > 1 else ()))
-        if marks != texts or SETTING.search(spoken):  # there, Max or SD may be a name
+        numbered = re.fullmatch(f"{ROUND}( no)?", spoken) and any(map(COUNTER.fullmatch, kinds))
+        if not numbered and (marks != texts or SETTING.search(spoken)):  # Max may be a name
             marks = {cell for cell in marks if re.fullmatch(_NO_NAME, cell)}
         said = {*texts, "0"} if any(map(is_datum, kinds)) else kinds  # among figures, OOM is one's
         unsound = {c for c in said if _UNSOUND.fullmatch(f"{spoken}={' '.join(words(c))}")}
+        unsound |= texts - marks if numbered else set()
         statistics |= {line: cell for line, cell in cells.items() if cell in marks}
         for line in (line for line, cell in cells.items() if cell in unsound and line in sound):
             _log.warning("%s is left out, since its %s is %r.", sheet.at(line), name, cells[line])
