@@ -1,12 +1,15 @@
 """A server's URL, and one request to it. Its password and its host are personal, so never shown."""
 
 import base64
+import ctypes
+import errno
 import ipaddress
 import os
 import re
 import selectors
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -174,7 +177,14 @@ def network_reason(error: BaseException) -> str:
             return "it does not speak https"
         if isinstance(link, TimeoutError):
             return "it did not answer in time"
+        if isinstance(link, ConnectionRefusedError):
+            return "connection refused"
         link = link.__cause__
     if isinstance(error, OSError) and error.errno:
+        if error.errno == errno.EADDRINUSE:
+            return "address already in use"
+        if sys.platform == "win32":  # whose sockets have numbers of their own
+            number = getattr(error.__cause__ or error, "winerror", None) or error.errno
+            return ctypes.FormatError(number).lower().rstrip(".")
         return os.strerror(error.errno).lower()
     return "it closed the connection, or does not speak HTTP"

@@ -244,6 +244,7 @@ def test_the_archive_refuses_tables_as_measured_and_figures_without_credit(archi
     assert "needs the flag external" in found
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not on PATH")
 def test_a_clone_with_windows_line_ends_passes(cli, archive, problems):
     """Without the project's .gitattributes, so that git really converts the files."""
     write_run(archive / "measured" / "a")

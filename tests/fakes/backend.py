@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter, sleep
 
+import psutil
+
 from energy.backend import Backend, Conditions, Description, Meter, Target
 from energy.errors import EnergyError, TooLarge, TunedPathFailed
 from energy.power.sensor import Reading, Sensor
@@ -45,7 +47,9 @@ def _signalling(visit):
         time_s = visit.edge()
         if unsent:
             _signalled.append(name)
-            os.kill(os.getpid(), signal.Signals[unsent.pop()])
+            if unsent.pop() == "SIGKILL":
+                psutil.Process().kill()  # which Windows has too
+            os.kill(os.getpid(), signal.Signals[name])
         return time_s
 
     return replace(visit, edge=edge)

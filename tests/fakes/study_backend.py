@@ -5,10 +5,11 @@ If FAKE_STUDY_LOG names a file, each process adds to it what it does, as lines o
 
 import json
 import os
-import signal
 from dataclasses import replace
 from pathlib import Path
 from time import sleep, time
+
+import psutil
 
 from energy.errors import EnergyError, TooLarge, UsageError
 from fakes.backend import FAKE, FakeEngine
@@ -44,7 +45,7 @@ class StudyEngine(FakeEngine):
         if settings.model == "no-program":
             raise EnergyError("Its program is not installed.")
         if settings.model == "crashing":
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         super().__init__(settings)
         self.settings, self.windows = settings, 0
 
@@ -54,7 +55,7 @@ class StudyEngine(FakeEngine):
         if self.settings.model == "missing":
             raise EnergyError("There is no such model.", "Check its name.")
         if self.settings.model == "killed":
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return super().load()
 
     def window(self, visit):

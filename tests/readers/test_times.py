@@ -34,7 +34,7 @@ def in_berlin(spelling):
         "%Y%m%dT%H%M%S",
         "%d.%m.%Y %H:%M:%S",
         "%d/%m/%y %H:%M:%S",
-        "%m/%d/%Y, %I:%M:%S\u202f%p",
+        lambda moment: f"{moment:%m/%d/%Y, %I:%M:%S}\u202f{moment:%p}",
         "%d %b %Y %H:%M:%S",
         "%B %d, %Y %I:%M:%S %p",
         "%a %b %d %H:%M:%S UTC %Y",

@@ -10,7 +10,7 @@ def study():
     """Writes study.toml. The text goes on from line 6, in [run]."""
 
     def write(text, run=RUN):
-        Path("study.toml").write_text(run + text, encoding="utf-8")
+        Path("study.toml").write_text(run + text, encoding="utf-8", newline="\n")
         return Path("study.toml")
 
     return write

@@ -1,4 +1,5 @@
 import json
+import sys
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -136,6 +137,8 @@ def test_a_file_from_windows_with_the_command_lines_spelling_is_the_same(study):
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
 def test_a_mistake_is_refused_with_its_place_before_anything_is_written(cli, study, text, words):
+    if "slurm" in text and sys.platform == "win32":
+        pytest.skip("Windows has no Slurm")
     done = cli("study", study(text), "--out", "out")
     assert done.returncode == 2 and not Path("out").exists()
     assert [word for word in words if word not in done.stderr] == [], done.stderr

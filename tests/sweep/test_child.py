@@ -18,7 +18,10 @@ def test_a_large_argument_and_the_result_arrive_whatever_else_is_printed(
     (tmp_path / "sitecustomize.py").write_text("print('starting', end='', flush=True)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     assert call_in_child(child_calls.count, "x" * 1_000_000, Observer()) == 1_000_000
-    assert caplog.messages == ["Counting."] and capfd.readouterr() == ("", "a library's noise\n")
+    assert caplog.messages == ["Counting."] and capfd.readouterr() == (
+        "",
+        f"a library's noise{os.linesep}",
+    )
 
 
 def test_an_engines_own_error_arrives_as_the_cores():

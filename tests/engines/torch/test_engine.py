@@ -202,7 +202,10 @@ def test_a_repositorys_code_is_not_run_unasked(cli):
         ("--model m.gguf --engine torch", 2, "--engine llama.cpp"),
         ("--model random:tiny --workload classify", 2, "not an image classifier"),
         ("--model random:tiny --device cuda:0", 2, "--backend cuda"),
-        ("--model random:tiny --quantize 4 --mode plain", 2, "tuned path"),
+        pytest.param(
+            *("--model random:tiny --quantize 4 --mode plain", 2, "tuned path"),
+            marks=pytest.mark.posix("fair quantised kernel"),
+        ),
     ],
 )
 def test_bad_input_is_refused_before_loading(cli, options, status, message):

@@ -10,9 +10,12 @@ from energy_backends.engines.torch.engine import TorchEngine
 from energy_backends.engines.torch.quantised import Quantised
 from fakes.torch_models import TUNED, as_saved, worst_distance
 
-pytestmark = pytest.mark.skipif(
-    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="no fair kernel"
-)
+pytestmark = [
+    pytest.mark.posix("fair quantised kernel"),
+    pytest.mark.skipif(
+        torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="no fair kernel"
+    ),
+]
 TINY_MATRICES = 2 * 512 * 64 + 2 * (64 * 192 + 3 * 64 * 128)
 TINY_ROWS = 2 * 512 + 2 * (64 + 32 + 32 + 64 + 128 + 128 + 64)
 
