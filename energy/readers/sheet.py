@@ -152,7 +152,7 @@ def find_sheet(file: File, score: Score) -> Sheet | None:
 def _rough_cells(line: str) -> Cells:
     """A line's cells under any separator, which is enough to tell data from text."""
     cells = re.split(f"[{_SEPARATORS}]", line.replace('"', ""))
-    return (cells if len(cells) > 1 else line.split())[:60]
+    return (cells if len(cells) > 1 else cells[0].split())[:60]
 
 
 def _sheet_under(
@@ -192,7 +192,7 @@ def _separator(top: str, body: list[str]) -> str | None:
     """Of the marks in a table's top line, the one that splits its rows."""
     marks = [mark for mark in _SEPARATORS if mark in top]
     if not marks:  # then spaces separate, unless there is one column
-        alone = unit_of(body[0]) is not None and not re.search(r"\d\s+\d", body[0])
+        alone = unit_of(body[0].replace('"', "")) is not None and not re.search(r"\d\s+\d", body[0])
         return ";" if alone else " "
     if len(marks) == 1:
         return marks[0]

@@ -93,9 +93,9 @@ def test_text_takes_the_first_gpu_line_and_the_logs_own_time_zone():
     )
 
 
-def test_text_pasted_from_a_web_page_reads_the_same():
+def test_text_pasted_from_a_web_page_reads_the_same(integrate):
     pasted = ["  " + line.replace(" ", "\xa0") for line in text(MODERN)]
-    assert joules(powermetrics.parse_text(pasted)) == 4
+    assert integrate("\n".join(pasted))["joules"] == pytest.approx(4)
 
 
 def test_text_of_macos_11_names_the_cpu_differently_and_has_memory():

@@ -67,6 +67,11 @@ def test_a_sensor_that_fails_does_not_end_the_log(integrate, refusal):
     assert integrate(log)["flags"] == ["gap"] and "the tokens" in refusal(log, "--tokens", 9)
 
 
+def test_without_times_a_missing_reading_lasts_a_period_and_an_empty_row_none(integrate):
+    log = '"Power (W)"\n"100 W"\n"N/A"\n  \n"300 W"\n'
+    assert integrate(log, "--period", 1)["joules"] == 400
+
+
 def test_a_unix_time_is_found_under_a_name_in_capitals(integrate):
     rows = [(0, (1773478800 + t) * 10**6, 100 + t) for t in range(5)]
     assert integrate(table("GPUID,TIMESTAMPUS,WATTS", rows))["joules"] == approx(408)

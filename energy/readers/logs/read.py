@@ -34,7 +34,8 @@ def read_log(path: Path, options: LogOptions) -> PowerLog:
     """The log in a file, or on standard input if the path is `-`."""
     zone_of(options.zone)  # a wrong name should not wait for a long read
     with open_file(path, SizeLimit("a log", MOST_BYTES, SPLIT_IT), score) as file:
-        form = next((f for f in FORMATS if f.signature and f.signature(file.head)), TABLE)
+        head = without_escapes(file.head)
+        form = next((f for f in FORMATS if f.signature and f.signature(head)), TABLE)
         if form.limit:
             form.limit.check(file.name, file.size)
         if form.read:

@@ -90,8 +90,8 @@ def read_rows(table: LogTable, counts: Sequence[int] = ()) -> Rows:
         time, values = read_time(block), [read(block) for read in readers.values()]
         good = ~np.isnan(time["day-first"]) if time.dtype.names else np.isfinite(time)
         if not table.time:  # a row without its reading still stands for a period, unless it is text
-            for i in np.flatnonzero(np.isinf(values[0])).tolist():
-                good[i] = any(map(is_datum, block.row(i)))
+            for i in np.flatnonzero(~np.isfinite(values[0])).tolist():
+                good[i] = any(map(is_datum if np.isinf(values[0][i]) else tidy, block.row(i)))
         untimed = np.flatnonzero(~good).tolist()
         odd = block.misshapen + [(block.lines[i], block.row(i)) for i in untimed]
         lost |= {line: holds_data(row) for line, row in odd if _is_lost(sheet, line, row)}
