@@ -159,10 +159,9 @@ def _text(name: str, path: Path) -> Iterator[File]:
             if isinstance(error, UsageError) or not any(_LOST in p for p in _pieces(file)):
                 raise
         raise EnergyError(
-            f"{name} has a block of NUL bytes, as a crash leaves in place of text. Read with it: "
-            f"{error.cause}",
-            f"Delete the block and the broken lines at its ends, and restore the header if that "
-            f"was lost. Otherwise: {error.remedy}",
+            f"{name} has a block of NUL bytes, as a crash leaves in place of text. {error.cause}",
+            "Delete the block with the broken lines at its ends, and restore any lost header. "
+            + error.remedy,
         ) from error
 
 

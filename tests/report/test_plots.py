@@ -181,3 +181,10 @@ def test_a_latency_label_is_nearer_to_its_own_point_than_to_any_other(table):
     assert points.keys() <= labels.keys()
     for name in points:
         assert min(points, key=lambda other: math.dist(points[other], labels[name])) == name
+
+
+def test_an_interval_is_drawn_over_its_own_time_and_a_gap_is_not():
+    trace = Trace(*np.array([[10.0, 12, 30], [5, 6, 7], [10, 2, 4]]))
+    (line,) = plot_trace({"plug": trace}).axes[0].lines
+    np.testing.assert_equal(line.get_xdata(), [0, 10, 10, 12, np.nan, 26, 30])
+    np.testing.assert_equal(line.get_ydata(), [5, 5, 6, 6, np.nan, 7, 7])

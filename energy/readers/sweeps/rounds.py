@@ -28,18 +28,22 @@ def rounds_of(sheet: Sheet, headings: list[Cells], rows: dict[int, Cells]) -> di
     sound, statistics = dict(rows), dict[int, str]()
     for i, name in enumerate(names_of(headings)):
         cells = {line: tidy("".join(row[i : i + 1])) for line, row in rows.items()}
-        spoken, kinds = " ".join(words(name)), set(cells.values())
-        texts = {c for c in kinds if not (is_datum(c) or is_missing(c) or COUNTER.fullmatch(c))}
-        marks = set(filter(STATISTIC.fullmatch, texts if len(kinds) > 1 else ()))
-        numbered = re.fullmatch(f"{ROUND}( no)?", spoken) and any(map(COUNTER.fullmatch, kinds))
-        if not numbered and (marks != texts or SETTING.search(spoken)):  # Max may be a name
-            marks = {cell for cell in marks if re.fullmatch(_NO_NAME, cell)}
-        said = {*texts, "0"} if any(map(is_datum, kinds)) else kinds  # among figures, OOM is one's
-        unsound = {c for c in said if _UNSOUND.fullmatch(f"{spoken}={' '.join(words(c))}")}
-        unsound |= texts - marks if numbered else set()
+        marks, unsound = _marks(" ".join(words(name)), set(cells.values()))
         statistics |= {line: cell for line, cell in cells.items() if cell in marks}
         for line in (line for line, cell in cells.items() if cell in unsound and line in sound):
             _log.warning("%s is left out, since its %s is %r.", sheet.at(line), name, cells[line])
             del sound[line]
     means = {n: row for n, row in sound.items() if re.fullmatch(_MEAN, statistics.get(n, ""))}
     return {line: row for line, row in sound.items() if line not in statistics} or means
+
+
+def _marks(header: str, cells: set[str]) -> tuple[set[str], set[str]]:
+    """Of a column's cells, those that mark a statistic, and those that mark an unsound row."""
+    texts = {c for c in cells if not (is_datum(c) or is_missing(c) or COUNTER.fullmatch(c))}
+    marks = set(filter(STATISTIC.fullmatch, texts if len(cells) > 1 else ()))
+    if re.fullmatch(f"{ROUND}( no)?", header) and any(map(COUNTER.fullmatch, cells)):
+        return marks, texts - marks
+    if marks != texts or SETTING.search(header):  # there, Max may be a name
+        marks = {cell for cell in marks if re.fullmatch(_NO_NAME, cell)}
+    said = {*texts, "0"} if any(map(is_datum, cells)) else cells  # OOM may be a missing figure
+    return marks, {c for c in said if _UNSOUND.fullmatch(f"{header}={' '.join(words(c))}")}

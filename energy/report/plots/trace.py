@@ -9,7 +9,7 @@ import numpy as np
 
 from energy.errors import EnergyError
 from energy.power.sensor import sensors_by_boundary
-from energy.power.trace import Trace
+from energy.power.trace import SHORTEST_GAP_S, Floats, Trace
 from energy.report.plots.layout import Layout
 from energy.report.plots.style import COLOURS, GREY, Plot, Style, styled
 from energy.report.text.subject import caption, marks
@@ -42,8 +42,8 @@ def plot_trace(
     layout = Layout(title, list(notes), mark, legend[:MOST_KEYS] if legend[1:] else [])
     plot, (axes,) = layout.stacked(None)
     for index, trace in enumerate(map(thinned, traces.values())):
-        steps = "default" if trace.seconds is None else "steps-pre"
-        axes.plot(trace.time_s - origin_s, trace.watts, drawstyle=steps, **_style(index))
+        time_s, watts = _line(trace)
+        axes.plot(time_s - origin_s, watts, **_style(index))
     bars = [(start_s - origin_s, end_s - start_s) for start_s, end_s, _ in shaded]
     across = axes.get_xaxis_transform()
     top_w = max(1.12 * axes.dataLim.y1, 1e-3)
@@ -58,6 +58,16 @@ def plot_trace(
     axes.grid(False, axis="x")
     axes.set(xlabel="Time (s)", ylabel="Power (W)", ylim=(0, top_w))
     return plot
+
+
+def _line(trace: Trace) -> tuple[Floats, Floats]:
+    """Each interval is level over its own time, and the line breaks where there is none."""
+    if trace.seconds is None:
+        return trace.time_s, trace.watts
+    starts_s = trace.time_s - trace.seconds
+    gaps = 2 + 2 * np.flatnonzero(starts_s[1:] - trace.time_s[:-1] > SHORTEST_GAP_S)
+    time_s, watts = np.c_[starts_s, trace.time_s].ravel(), trace.watts.repeat(2)
+    return np.insert(time_s, gaps, np.nan), np.insert(watts, gaps, np.nan)
 
 
 def _style(index: int) -> Style:
