@@ -40,7 +40,7 @@ def replace_file(path: Path, content: str | Path, patience_s: float = PATIENCE_S
             source = (
                 content.open("rb") if isinstance(content, Path) else io.BytesIO(content.encode())
             )
-            with source, when_free(partial(draft.open, "wb")) as file:
+            with source, when_free(lambda: draft.open("wb")) as file:
                 shutil.copyfileobj(source, file)
                 file.flush()
                 os.fsync(file.fileno())

@@ -121,7 +121,7 @@ class Log:
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         self._lock = threading.Lock()
-        self._file = when_free(partial(path.open, "a+b", buffering=0))
+        self._file = when_free(lambda: path.open("a+b", buffering=0))
         tail = self._file.seek(max(self._file.seek(0, os.SEEK_END) - (1 << 16), 0))
         size = tail + self._file.readall().rfind(b"\n") + 1
         self._file.truncate(size)

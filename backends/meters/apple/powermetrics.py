@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
 
 from energy.backend import MeterTraits, Target
@@ -48,7 +49,8 @@ class PowermetricsMeter(MacMeter):
             )
         super().__init__(target)
         self._stream = PlistStream()
-        if os.geteuid() == 0:  # a second sudo would stand between us and the sampler
+        # A second sudo would stand between us and the sampler.
+        if sys.platform != "win32" and os.geteuid() == 0:
             self._start([path, *ARGUMENTS])
             return
         if not (sudo := shutil.which("sudo")):
