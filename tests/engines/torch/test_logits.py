@@ -1,6 +1,7 @@
 """The engine's logits, at every step, against one uncached pass of the model as saved."""
 
 import shutil
+import sys
 
 import pytest
 import torch
@@ -20,8 +21,8 @@ def path(request, monkeypatch):
     """The settings that force each float32 path, as those of a resumed run do."""
     if "graph" in request.param:
         gpu.install(monkeypatch)
-    if "native" in request.param and not shutil.which("gcc"):
-        pytest.skip("needs gcc")
+    if "native" in request.param and (sys.platform == "win32" or not shutil.which("gcc")):
+        pytest.skip("needs gcc, and a system on which our kernels share torch's threads")
     if "onednn" in request.param and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
     return {"mode": request.param, "resumed": True, "dtype": "float32"}

@@ -11,7 +11,10 @@ from energy_backends.engines.torch import native
 from energy_backends.engines.torch.plan import shared_buffers
 from energy_backends.engines.torch.quantised import Quantised
 
-pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+pytestmark = [
+    pytest.mark.posix("way for our kernels to share torch's threads"),
+    pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc"),
+]
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,6 @@ def test_a_cache_that_cannot_be_written_leaves_each_run_its_trial(start, timings
 @pytest.mark.parametrize("products", trial.CANDIDATES)
 def test_every_candidate_takes_part(products):
     """The engine passes over a kernel that gives wrong products, so no other test would fail."""
-    if products == "native" and not shutil.which("gcc"):
-        pytest.skip("needs gcc")
+    if products == "native" and (sys.platform == "win32" or not shutil.which("gcc")):
+        pytest.skip("needs gcc, and a system on which our kernels share torch's threads")
     assert trial.works(products, torch.float32)
