@@ -8,6 +8,7 @@ from huggingface_hub import snapshot_download
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.specs.hub_errors import fetching
+from energy.specs.revisions import hub_revision, split_revision
 from energy.specs.shapes import random_config
 
 _NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -16,33 +17,39 @@ _OLDER_WEIGHTS = "pytorch_model*.bin"
 _CONFIG_AND_TOKENIZER = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
 
 
-def locate(model: str) -> str:
-    """The model's folder, or its name on the hub."""
-    folder = Path(model).expanduser()
-    if model.lower().endswith(".gguf"):
+def locate(model: str) -> tuple[str, str | None]:
+    """The model's folder or its name on the hub, and the revision that is asked for."""
+    name, revision = hub_revision(model)
+    folder = Path(name).expanduser()
+    if name.lower().endswith(".gguf"):
         raise UsageError("A GGUF file is for llama.cpp.", "Use `--engine llama.cpp`.")
     if folder.is_dir() and (folder / "config.json").is_file():
-        return str(folder)
-    if folder.exists() or not _NAME.fullmatch(model):
+        return str(folder), None
+    if folder.exists() or not _NAME.fullmatch(name):
         raise EnergyError(
             f"{model} is neither a hub name nor a folder with a config.json.",
-            "Give a name such as Qwen/Qwen2.5-1.5B-Instruct, or the model's folder.",
+            "Give a name such as Qwen/Qwen2.5-1.5B-Instruct, with any @REVISION last, or a folder.",
         )
-    return model
+    return name, revision
 
 
 def fetch(settings: Settings) -> None:
     """Download what torch, MLX or vLLM needs of a hub model, so that it loads with no network."""
     model = settings.model
-    if not model or random_config(model) or Path(locate(model)).is_dir():
+    if not model or random_config(model) or Path(locate(model)[0]).is_dir():
         return
-    code = ["*.py"] if settings.trust_remote_code else []
-    with fetching(model):
-        for weights in (WEIGHTS, _OLDER_WEIGHTS):  # many repositories hold both
-            files = [weights, *_CONFIG_AND_TOKENIZER, *code]
-            if any(Path(snapshot_download(model, allow_patterns=files)).glob(weights)):
-                return
+    for weights in (WEIGHTS, _OLDER_WEIGHTS):  # many repositories hold both
+        if any(download(model, settings.trust_remote_code, weights).glob(weights)):
+            return
     raise EnergyError(f"{model} has no {WEIGHTS} or {_OLDER_WEIGHTS}.", "Choose a copy that has.")
+
+
+def download(model: str, with_code: bool, *weights: str) -> Path:
+    """The cache's folder of a hub model, with its configuration, its tokenizer and these files."""
+    name, revision = split_revision(model)
+    files = [*weights, *_CONFIG_AND_TOKENIZER, *(["*.py"] if with_code else [])]
+    with fetching(model):
+        return Path(snapshot_download(name, revision=revision, allow_patterns=files))
 
 
 def check_context(model: str, limit: int | None, tokens: int) -> None:

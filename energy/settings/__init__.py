@@ -61,7 +61,8 @@ class Settings:
         Name | None,
         Option(
             "MODEL",
-            "A hub name, a folder, a GGUF file, REPO:QUANT, or random:NAME for random weights.",
+            "A hub name or REPO:QUANT, with an optional @REVISION; a folder; a GGUF file; "
+            "or random:NAME for random weights.",
             stored_as=private.model_name,
             path=True,
         ),

@@ -13,6 +13,8 @@ from typing import Any
 
 from platformdirs import user_config_path
 
+from energy.specs.revisions import split_revision
+
 WITHHELD = "(withheld)"
 _PRIVATE_KEY = re.compile(
     r"(^|[.-])(keys?|token|secret|password|host|address|addr|ip|url|endpoint|rpc|hft)($|[.-])"
@@ -37,6 +39,9 @@ def withheld(_: str) -> str:
 
 def model_name(model: str) -> str:
     """A hub name as it is; of a path, only the last part."""
+    name, revision = split_revision(model)
+    if revision and model_name(name) == name:  # a revision may hold slashes too
+        return model
     path = Path(model.replace("\\", "/"))
     if path.is_dir():
         return path.resolve().name

@@ -10,6 +10,7 @@ from typing import Any
 
 from energy.specs.hub_errors import fetching
 from energy.specs.parameters import Weight, config_number, is_for_text
+from energy.specs.revisions import split_revision
 
 Config = Mapping[str, Any]
 
@@ -36,9 +37,10 @@ def read_headers(folder: Path, hub_name: str | None) -> dict[str, Any]:
         with suppress(*absent):
             found = hub.get_local_safetensors_metadata(folder)
         if not found and hub_name:
+            name, revision = split_revision(hub_name)
             unreachable = errors.OfflineModeIsEnabled, errors.HTTPError  # type: ignore[attr-defined]
             with suppress(*absent, *unreachable):
-                found = hub.get_safetensors_metadata(hub_name)
+                found = hub.get_safetensors_metadata(name, revision=revision)
     files = found.files_metadata.values() if found else ()
     return {name: tensor for file in files for name, tensor in file.tensors.items()}
 

@@ -26,6 +26,7 @@ class GgufModel:
     path: Path  # of its first part
     name: str
     digest: str  # of its headers and a sample of every tensor
+    commit: str | None  # of the hub's repository
     architecture: str
     precision: str
     params: int
@@ -72,6 +73,7 @@ def open_gguf(model: str) -> GgufModel:
         path=paths[0],
         name=on_hub[0] if on_hub else _own_name(str(value("general.name", "")), paths[0]),
         digest=_digest(parts),
+        commit=_commit(paths[0]) if on_hub else None,
         architecture=architecture,
         precision=_precision(value("general.file_type", None), tensors),
         params=params,
@@ -83,6 +85,10 @@ def open_gguf(model: str) -> GgufModel:
         context_limit=own.get("context_length", 0),
         sliding_window=own.get("attention.sliding_window", 0),
     )
+
+
+def _commit(cached: Path) -> str:
+    return next(folder.name for folder in cached.parents if folder.parent.name == "snapshots")
 
 
 def _own_name(stated: str, file: Path) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from energy.errors import EnergyError, NotHere, UsageError
 from energy.specs.hub_errors import fetching
+from energy.specs.revisions import hub_revision, split_revision
 from energy.words import listed
 
 MAGIC = b"GGUF"
@@ -19,6 +20,7 @@ _EXAMPLE = "Give a GGUF file, or REPO:QUANT as in Qwen/Qwen2.5-1.5B-Instruct-GGU
 
 def is_gguf(model: str) -> bool:
     """By its name, or else by its first bytes: Ollama's files have no suffix."""
+    model = split_revision(model)[0]
     if model.lower().endswith(".gguf"):
         return True
     with suppress(OSError, ValueError):
@@ -35,6 +37,7 @@ def has_magic(path: Path) -> bool:
 
 def hub_name(model: str) -> tuple[str, str] | None:
     """The repository and the quantisation, which may be empty; None for a path."""
+    model = hub_revision(model)[0]
     named = _ON_HUB.fullmatch(model)
     if not named or model.lower().endswith(".gguf") or os.path.lexists(model):
         return None
@@ -59,9 +62,9 @@ def gguf_files(model: str) -> list[Path]:
     """As `local_files`, downloading a model of the hub unless it is in the hub's cache."""
     if not (named := hub_name(model)):
         return local_files(model)
-    repo, quant = named
-    with fetching(repo):
-        return _cached(repo, quant) or _downloaded(repo, quant)
+    (repo, quant), revision = named, split_revision(model)[1]
+    with fetching(f"{repo}@{revision}" if revision else repo):
+        return _cached(repo, quant, revision or "main") or _downloaded(repo, quant, revision)
 
 
 def stem_of(file: str) -> str:
@@ -100,13 +103,14 @@ def _matching(models: Iterable[str], quant: str) -> list[str]:
     return (exact or list(filter(ending.search, models))) if quant else []
 
 
-def _cached(repo: str, quant: str) -> list[Path]:
+def _cached(repo: str, quant: str, revision: str) -> list[Path]:
     from huggingface_hub import CacheNotFound, scan_cache_dir  # slow to import
 
     with suppress(CacheNotFound):
-        for cached in scan_cache_dir().repos:
-            if (cached.repo_type, cached.repo_id) == ("model", repo) and "main" in cached.refs:
-                folder = cached.refs["main"].snapshot_path
+        repos = (r for r in scan_cache_dir().repos if (r.repo_type, r.repo_id) == ("model", repo))
+        for cached in (one for found in repos for one in found.revisions):
+            if revision in (cached.commit_hash, *cached.refs):
+                folder = cached.snapshot_path
                 models = _models(f.relative_to(folder).as_posix() for f in folder.rglob("*"))
                 match _matching(models, quant):
                     case [stem] if _quant_of(stem).lower() in quant.lower():
@@ -115,15 +119,16 @@ def _cached(repo: str, quant: str) -> list[Path]:
     return []
 
 
-def _downloaded(repo: str, quant: str) -> list[Path]:
+def _downloaded(repo: str, quant: str, revision: str | None) -> list[Path]:
     from huggingface_hub import hf_hub_download, list_repo_files
 
-    models = _models(list_repo_files(repo))
+    models = _models(list_repo_files(repo, revision=revision))
     if not models:
         raise UsageError(f"{repo} has no GGUF file.", _EXAMPLE)
     match _matching(models, quant):
         case [stem]:
-            return [Path(hf_hub_download(repo, name)).absolute() for name in models[stem]]
+            paths = (hf_hub_download(repo, name, revision=revision) for name in models[stem])
+            return [Path(path).absolute() for path in paths]
         case []:
             cause = f"has no {quant} file" if quant else "needs a quantisation"
             choices = {_quant_of(stem) for stem in models}

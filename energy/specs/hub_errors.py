@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from energy.errors import EnergyError, first_line
+from energy.specs.revisions import split_revision
 
 
 @contextmanager
@@ -38,10 +39,15 @@ def _hub_failure(model: str, chain: list[BaseException]) -> EnergyError | None:
     if _has(chain, errors.GatedRepoError):
         return EnergyError(
             f"{model} is gated.",
-            f"Accept its terms at https://huggingface.co/{model}, then run `hf auth login`.",
+            f"Accept its terms at https://huggingface.co/{split_revision(model)[0]}, "
+            "then run `hf auth login`.",
         )
     if _has(chain, errors.HFValidationError):
         return EnergyError(f"{model} is neither a folder nor a hub name.", "Check the spelling.")
+    if _has(chain, errors.RevisionNotFoundError):
+        return EnergyError(
+            f"The hub has no such revision as {model}.", "Give a branch, a tag or a commit after @."
+        )
     if _has(chain, errors.RemoteEntryNotFoundError):
         file = answers[-1].url.path.rpartition("/")[2]
         return EnergyError(f"{model} has no file {file}.", "Check the files on its hub page.")

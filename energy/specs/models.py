@@ -10,6 +10,7 @@ from energy.errors import EnergyError, first_line
 from energy.specs import checkpoint
 from energy.specs.hub_errors import fetching
 from energy.specs.parameters import active_params, count_params, expert_count
+from energy.specs.revisions import hub_revision
 from energy.specs.shapes import random_config
 
 Config = dict[str, Any]
@@ -79,9 +80,10 @@ def _read_checkpoint(model: str) -> tuple[Config, dict[str, Any]]:
 def _download(model: str) -> Path:
     from huggingface_hub import hf_hub_download  # slow to import, and most commands never ask
 
+    name, revision = hub_revision(model)
     try:
         with fetching(model):
-            return Path(hf_hub_download(model, "config.json"))
+            return Path(hf_hub_download(name, "config.json", revision=revision))
     except EnergyError as error:
         raise EnergyError(error.cause, f"{error.remedy} {_BY_HAND}") from error
 

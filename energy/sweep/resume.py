@@ -101,6 +101,8 @@ def check_same_setup(folder: Path, begun: Manifest, start: Manifest, flags: Set[
             f"but here they are {now.get('prompt_set')!r}.",
             f"Finish it with the release that began it, or {_START_ANEW}.",
         )
+    if was.get("model_revision", "") == now.get("model_files"):  # as 0.2 stored a hub's GGUF
+        names -= {"model_revision", "model_files"}
     changes = setup_changes(was, now, names)
     windows = [w for w in counted(begun, read_windows(folder)) if w["kind"] != SPOILED]
     if not changes and windows:

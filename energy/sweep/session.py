@@ -20,6 +20,7 @@ from energy.results.formats import to_csv
 from energy.settings import Settings, private
 from energy.settings.options import digests, storable
 from energy.specs.model_files import files_digest
+from energy.specs.revisions import split_revision
 from energy.store import place
 from energy.store.derive import read_results
 from energy.store.lock import locked
@@ -142,7 +143,7 @@ def _columns(settings: Settings, description: Description, recorder: Recorder) -
     workload = workload_of(settings.workload)
     columns: Facts = {"label": settings.label, "workload": workload.name}
     if settings.model:
-        columns["model"] = private.model_name(settings.model)
+        columns["model"] = private.model_name(split_revision(settings.model)[0])
     if settings.engine_option:
         columns["engine_options"] = " ".join(private.engine_options(settings.engine_option))
     if workload.has_prompt:

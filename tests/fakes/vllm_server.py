@@ -123,7 +123,7 @@ def parse():
     parser = argparse.ArgumentParser("vllm")
     parser.add_argument("--version", action="version", version=BEHAVIOUR["version"])
     parser.add_argument("words", nargs=2)
-    texts = "host scheduler-cls dtype seed max-model-len generation-config load-format"
+    texts = "host scheduler-cls dtype seed max-model-len generation-config load-format revision"
     for name in [*texts.split(), "distributed-executor-backend"]:
         parser.add_argument(f"--{name}")
     numbers = {"port": 0, "tensor-parallel-size": 1, "max-num-seqs": 16, "block-size": BLOCK}
@@ -147,7 +147,7 @@ def configuration():
             dtype=f"torch.{flags.dtype.replace('auto', 'bfloat16')}",
             quantization=BEHAVIOUR["quantization"],
             hf_config=Fields(quantization_config=BEHAVIOUR["quantization_config"]),
-            revision=None,
+            revision=flags.revision,
             max_model_len=4096,
         ),
         parallel_config=Fields(world_size=flags.tensor_parallel_size),

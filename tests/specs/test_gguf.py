@@ -144,6 +144,16 @@ def test_only_the_named_quantisation_is_fetched_and_only_once(hub):
     assert not hub and len(list(Path("hub").rglob("*.gguf"))) == 5
 
 
+def test_a_revision_is_fetched_and_then_found_by_its_name_or_commit(hub):
+    (fetched,) = gguf_files("org/m:Q4_0@v1")
+    assert hub and all("/v1" in asked for asked in hub)
+    hub.clear()
+    assert gguf_files("org/m:Q4_0@v1") == gguf_files(f"org/m:Q4_0@{'a' * 40}") == [fetched]
+    assert not hub
+    gguf_files("org/m:Q4_0")
+    assert hub  # for main, which may be another
+
+
 @pytest.mark.parametrize(
     ("model", "words"),
     [

@@ -15,6 +15,7 @@ from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.specs.hub_errors import fetching
 from energy_backends.engines import hub
+from energy_backends.engines.launched.vllm.kind import VLLM
 
 COMMIT = "a" * 40
 SMALL_FILES = {"config.json", "tokenizer.json"}
@@ -34,6 +35,8 @@ class Hub(BaseHTTPRequestHandler):
         status, code, body = 200, "", "x"
         if name in REFUSALS:
             status, code = REFUSALS[name]
+        elif "/nowhere" in path:
+            status, code = 404, "RevisionNotFound"
         elif "/tree/" in path:
             body = json.dumps(
                 [{"type": "file", "path": f, "size": 1, "oid": _tag(f)} for f in files]
@@ -81,6 +84,7 @@ def client(monkeypatch):
         ("org/absent", {}, "has no model org/absent"),
         ("org/proxied", {}, "has no model org/proxied"),
         ("org/gguf", {}, "has no file config.json"),
+        ("org/both", {"revision": "nowhere"}, "no such revision"),
         ("org/two words", {}, "neither a folder nor a hub name"),
         ("org/both", {"local_files_only": True}, "is not downloaded"),
     ],
@@ -120,6 +124,23 @@ def test_local_failures_are_explained(error, message):
 def test_fetch_takes_one_copy_of_the_weights(client, model, trusted, expected):
     hub.fetch(Settings(model=model, trust_remote_code=trusted))
     assert {path.name for path in Path("cache").glob("*/snapshots/*/*")} == SMALL_FILES | expected
+
+
+@pytest.mark.parametrize(
+    ("fetch", "model", "options", "refs"),
+    [
+        (hub.fetch, "org/both@v1", (), {"both/v1"}),
+        (VLLM.fetch, "org/both@v1", (), {"both/v1"}),
+        (VLLM.fetch, "org/both", ("revision=v1",), {"both/v1"}),
+        (VLLM.fetch, "org/both", ("code-revision=v2",), {"both/main", "both/v2"}),
+        (VLLM.fetch, "org/both", ("tokenizer=org/older",), {"both/main", "older/main"}),
+        (VLLM.fetch, "org/both@v1", ("tokenizer-revision=v2",), {"both/v1", "both/v2"}),
+    ],
+)
+def test_fetch_takes_the_revisions_that_will_be_loaded(client, fetch, model, options, refs):
+    fetch(Settings(model=model, engine_option=options))
+    cached = Path("cache").glob("*/refs/*")
+    assert {f"{ref.parts[1].split('--')[-1]}/{ref.name}" for ref in cached} == refs
 
 
 @pytest.mark.parametrize(("model", "cause"), [("org/gguf", "has no model"), ("org/gated", "gated")])

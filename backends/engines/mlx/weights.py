@@ -112,9 +112,10 @@ def open_weights(settings: Settings) -> Weights:
 
 
 def _trained(name: str, settings: Settings) -> Weights:
-    source = locate(name)
-    on_hub = not Path(source).is_dir()
-    folder = Path(hf_hub_download(source, "config.json")).parent if on_hub else Path(source)
+    source, revision = locate(name)
+    folder = Path(source)
+    if on_hub := not folder.is_dir():
+        folder = Path(hf_hub_download(source, "config.json", revision=revision)).parent
     _check_context(settings, load_config(folder))  # before gigabytes are fetched
     if on_hub:
         files = ["*config.json", WEIGHTS, *(["*.py"] if settings.trust_remote_code else [])]

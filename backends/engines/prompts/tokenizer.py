@@ -19,8 +19,10 @@ def prompts_for(settings: Settings, vocabulary: int) -> TokenPrompts:
     if random_config(name):
         return RandomTokens(vocabulary, settings.seed)
     try:
-        trusted = settings.trust_remote_code
-        tokenizer = AutoTokenizer.from_pretrained(locate(name), trust_remote_code=trusted)
+        (source, revision), trusted = locate(name), settings.trust_remote_code
+        tokenizer = AutoTokenizer.from_pretrained(
+            source, revision=revision, trust_remote_code=trusted
+        )
         prompts = NaturalTokens(partial(tokenizer.encode, verbose=False), settings.seed)
         if max(prompts.own_tokens) >= vocabulary:
             raise ValueError("it has tokens that the model lacks")

@@ -12,6 +12,7 @@ from typing import Any
 from energy.backend import Description, Facts
 from energy.errors import UsageError
 from energy.settings import Settings, private
+from energy.specs.revisions import split_revision
 
 from ..prompts.text import prompt_set
 from .client import Client
@@ -237,6 +238,11 @@ def _chosen(listed: list[Listed], wanted: str | None) -> Listed:
     if wanted:
         exact = [model for model in listed if model["id"] == wanted]
         alike = [model for model in listed if model_name(model["id"]) == wanted]
+        if listed and not (exact or alike) and split_revision(wanted)[1]:
+            raise UsageError(
+                f"The server does not list {model_name(wanted)}, and takes no revision from us.",
+                "Start it at that revision, and give --model without the @.",
+            )
         return (exact or alike or [{"id": wanted}])[0]
     if len(listed) == 1:
         return listed[0]

@@ -19,7 +19,7 @@ from energy.specs.parameters import Weight, count_params, is_for_text
 from energy.specs.shapes import random_config
 from energy.workloads import workload_of
 
-from ..hub import check_context, locate
+from ..hub import check_context, download, locate
 from .device import PRECISIONS, free_bytes
 from .quantised import GROUP, quantise
 
@@ -32,6 +32,7 @@ class ModelInfo:
 
     name: str
     source: str | None  # None: random weights
+    revision: str | None  # as it was asked for
     config: Any
     builder: Any  # an AutoModel class
     trusted: bool
@@ -58,12 +59,14 @@ def read_model_info(settings: Settings) -> ModelInfo:
     workload = workload_of(settings.workload)
     classify = not workload.has_prompt
     shape = random_config(name)
-    source = None if shape else locate(name)
+    source, revision = (None, None) if shape else locate(name)
     with fetching(name), quiet():
         if shape:
             config = transformers.AutoConfig.for_model(**shape)
         else:
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=trusted)
+            config = transformers.AutoConfig.from_pretrained(
+                source, revision=revision, trust_remote_code=trusted
+            )
         if not (builder := _builder(config, classify)):
             kind = "an image classifier" if classify else "a causal language model"
             raise UsageError(
@@ -74,12 +77,15 @@ def read_model_info(settings: Settings) -> ModelInfo:
             limit = getattr(config.get_text_config(), "max_position_embeddings", None)
             new_tokens = settings.new_tokens if workload.generates else 0
             check_context(name, limit and max(limit, 0), settings.prompt_tokens + new_tokens)
+        outlined = copy.deepcopy(config)
+        if trusted and revision:  # `from_config` takes no revision, and would run main's code
+            outlined.name_or_path = str(download(name, with_code=True))
         with torch.device("meta"):
-            outline = builder.from_config(copy.deepcopy(config), trust_remote_code=trusted)
+            outline = builder.from_config(outlined, trust_remote_code=trusted)
     weights = [Weight(n, weight.shape, weight.numel()) for n, weight in outline.named_parameters()]
     stored = sum(weight.params for weight in weights)
     counts = (stored, stored) if classify else count_params(_text_config(outline), weights)
-    return ModelInfo(name, source, config, builder, trusted, stored, *counts)
+    return ModelInfo(name, source, revision, config, builder, trusted, stored, *counts)
 
 
 def _builder(config: Any, classify: bool) -> Any:
@@ -136,6 +142,7 @@ def _check_room(
 def _trained(info: ModelInfo, device: torch.device, dtype: torch.dtype | str) -> Model:
     model, report = info.builder.from_pretrained(
         info.source,
+        revision=info.revision,
         dtype=dtype,
         device_map={"": device},
         trust_remote_code=info.trusted,
@@ -165,7 +172,8 @@ def revision(info: ModelInfo) -> str | None:
     if info.source is None or Path(info.source).is_dir():
         return None
     with fetching(info.name):
-        return str(Path(transformers.utils.cached_file(info.source, "config.json")).parent.name)
+        file = transformers.utils.cached_file(info.source, "config.json", revision=info.revision)
+    return Path(file).parent.name
 
 
 def precision(info: ModelInfo, model: Model, quantised_to: int | None) -> str:

@@ -215,9 +215,18 @@ def test_a_ready_quantised_model_is_used_as_it_is(loaded):
         loaded(folder, quantize=8)
 
 
+@pytest.mark.slow
+def test_a_hub_model_is_loaded_at_the_revision_that_is_named(loaded, in_hub_cache):
+    in_hub_cache(saved(), "a" * 40, "v1")
+    in_hub_cache(saved({"num_hidden_layers": 3}), "b" * 40, "main")
+    description = loaded("org/model@v1")[1]
+    assert description.facts["model_revision"] == "a" * 40
+    assert round(description.columns["params_b"] * 1e9) == TINY_PARAMETERS
+
+
 def test_a_hub_model_is_fetched_at_one_recorded_revision(loaded, monkeypatch):
     snapshot, asked = saved().rename("0123abc"), {}
-    monkeypatch.setattr(weights, "hf_hub_download", lambda name, file: snapshot / file)
+    monkeypatch.setattr(weights, "hf_hub_download", lambda name, file, revision: snapshot / file)
     monkeypatch.setattr(weights, "snapshot_download", lambda _, **k: asked.update(k) or snapshot)
     assert loaded("org/model")[1].facts["model_revision"] == asked["revision"] == "0123abc"
     assert "*.py" not in asked["allow_patterns"]

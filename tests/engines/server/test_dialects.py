@@ -195,6 +195,15 @@ def test_one_of_several_models_must_be_chosen(mock, measure):
     assert {body["model"] for body in server.bodies} == {"/srv/models/b"}
 
 
+@pytest.mark.slow
+def test_a_revision_is_refused_unless_it_is_part_of_a_served_name(mock, measure):
+    server = mock(models=[{"id": name} for name in ("org/a", "b@q4")])
+    with pytest.raises(UsageError, match="Start it at that revision"):
+        measure(server.url, 1, model="org/a@v1")
+    measure(server.url, 1, seconds=0.01, model="b@q4")
+    assert {body["model"] for body in server.bodies} == {"b@q4"}
+
+
 def test_a_model_in_mlx_lms_download_cache_is_never_taken_for_the_one_served(mock, measure):
     server = mock(models=[{"id": "someone/downloaded-once"}], fingerprint=MLX)
     with pytest.raises(UsageError, match="download cache"):

@@ -87,7 +87,8 @@ class LlamaEngine(LaunchedEngine):
             **{name: fact for name, fact in found.facts.items() if name != "served_model"},
             **placement.facts,
             **(mac.versions() if self.settings.backend == "apple" else {}),
-            "model_revision": model.digest,
+            "model_revision": model.commit or model.digest,
+            **({"model_files": model.digest} if model.commit else {}),
             "slot_tokens": self._size.tokens,
         }
         if self._segment_s is None:

@@ -4,14 +4,17 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from energy.backend import find_backend
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.settings.batches import AUTO_SIZES, LARGEST
+from energy.specs.revisions import split_revision
 from energy.workloads import workload_of
 
+from ... import hub
 from ..process import HOST
 from ..program import Program, option_flags
 from .inside import energy_gate
@@ -91,6 +94,26 @@ def options_of(settings: Settings) -> dict[str, str]:
     return {_ALIASES.get(name, name) + dot + rest: value for (name, dot, rest), value in split}
 
 
+def source_of(settings: Settings) -> tuple[str, str | None]:
+    """As `hub.locate`, with vLLM's own option for a revision."""
+    source, revision = hub.locate(settings.model or "")
+    option = settings.engine_options.get("revision")
+    if revision and option:
+        raise UsageError("--model names a revision already.", "Leave it out of --engine-option.")
+    return source, revision or option
+
+
+def fetch(settings: Settings) -> None:
+    """The model, and the tokenizer and code that the options take from elsewhere."""
+    (source, revision), options = source_of(settings), settings.engine_options
+    if not Path(source).is_dir():
+        hub.fetch(replace(settings, model=f"{source}@{revision}" if revision else source))
+    for name, key in ((options.get("tokenizer", source), "tokenizer"), (source, "code")):
+        at = options.get(f"{key}-revision", revision)
+        if (name, at) != (source, revision) and not Path(name).is_dir():
+            hub.download(f"{name}@{at}" if at else name, settings.trust_remote_code)
+
+
 def workers(options: Mapping[str, str]) -> int:
     """How many devices share the work."""
     count = 1
@@ -146,6 +169,8 @@ def _defaults(settings: Settings, options: Mapping[str, str]) -> dict[str, str]:
     """What the user's options may replace."""
     workload, largest = workload_of(settings.workload), max(_sizes(settings, options), default=0)
     chosen = {"max-model-len": "auto", "generation-config": "vllm"}
+    if revision := split_revision(settings.model or "")[1]:
+        chosen["revision"] = revision
     if settings.batch and not settings.rate:
         # Room for the next segment, which starts while the last step of this one runs.
         room = largest if workload.served else max(largest, min(2 * largest, MOST_SEQUENCES))

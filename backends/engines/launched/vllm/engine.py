@@ -10,7 +10,6 @@ from energy.settings import Settings, private
 from energy.specs.shapes import random_config
 
 from ....nvidia import by_uuid, choose_boards, name_of, nvml
-from ...hub import locate
 from ..engine import LaunchedEngine
 from ..process import ErrorResponse, ServerDied
 from . import command
@@ -30,7 +29,7 @@ class VllmEngine(LaunchedEngine):
                 "vLLM has no random: models.",
                 "Name a real one. `--engine-option load-format=dummy` skips its weights.",
             )
-        self._model, self._flags = locate(settings.model or ""), command.flags(settings)
+        self._model, self._flags = command.source_of(settings)[0], command.flags(settings)
         self._options = command.options_of(settings)
         self._workers = command.workers(self._options)
         super().__init__(settings)
@@ -55,8 +54,8 @@ class VllmEngine(LaunchedEngine):
     def describe(self, found: Description) -> Description:
         report, on_cpu = self._report, self._report.platform == "cpu"
         folder = snapshot(report, self._model)
-        pinned = folder if report.revision else None  # or else the hub has what dummy weights lack
-        columns = self._device | sizes(report, str(pinned or self._model), self.server.log())
+        model = f"{self._model}@{folder.name}" if folder else self._model
+        columns = self._device | sizes(report, model, self.server.log())
         columns |= {
             "engine": f"vllm/{report.platform}",
             "precision": report.precision,

@@ -20,5 +20,5 @@ VLLM = EngineKind(
     models=dict.fromkeys(("decode", "prefill", "request", "serve"), _MODEL),
     defaults={"serve": SERVER.defaults},
     detect=lazy(f"{_HERE}.command", "detect"),
-    fetch=lazy(".engines.hub", "fetch"),
+    fetch=lazy(f"{_HERE}.command", "fetch"),
 )

@@ -17,6 +17,7 @@ import pytest
 
 import energy.analysis
 from energy.flags import split_flags
+from energy.store.folder import read_manifest
 from energy_backends.engines.launched.llamacpp.engine import LlamaEngine
 from fakes import gpu_llama
 from fakes.gguf_model import write_tiny
@@ -168,3 +169,26 @@ def test_the_advised_command_runs_as_printed(cli, llama_server, tiny_gguf, tmp_p
     lines = cli("run", "--model", model, *options).stdout.splitlines()
     (advised,) = (shlex.split(line) for line in lines if "energy run" in line)
     assert cli(*advised[1:]).returncode == 0 and energy.load("run")["repeats"][0] == 3
+
+
+@pytest.mark.slow
+def test_a_hub_file_records_its_commit_and_a_run_that_recorded_its_digest_resumes(
+    said, llama_server, in_hub_cache, monkeypatch
+):
+    for seed, ref in enumerate(("v1", "main")):
+        Path("files").mkdir()
+        write_tiny(Path("files/m-F32.gguf"), seed=seed)
+        in_hub_cache("files", str(seed) * 40, ref)
+    options = ("--batch", 1, "--window", 0.01, "--repeats", 1, "--meter", "none", *SHORT[:4])
+    facts = {}
+    for out in ("", "@v1", f"@{'0' * 40}"):
+        said("run", "--model", f"org/model:F32{out}", *options, "--out", f"r{out}")
+        facts[out] = read_manifest(Path(f"r{out}")).facts
+    main, named, repeated = ((f["model_revision"], f["model_files"]) for f in facts.values())
+    assert named == repeated and (main[0], named[0]) == ("1" * 40, "0" * 40) and main[1] != named[1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("energy.specs.gguf._commit", lambda _: None)
+        said("run", "--model", "org/model:F32", *options, "--out", "earlier")
+    assert read_manifest(Path("earlier")).facts["model_revision"] == main[1]
+    said("run", "--resume", "earlier", "--repeats", 2)

@@ -306,3 +306,19 @@ def test_a_login_node_with_one_gpu_stops_no_study_of_four(vllm, driver, monkeypa
     assert said == []
     check_with_engines(runs, False, observer)
     assert ("no single GPU 4" if gpus else "this process sees 1") in said[0]
+
+
+@pytest.mark.parametrize(
+    "options", [{"model": "org/model@v1"}, {"model": "org/model", "engine_option": "revision=v1"}]
+)
+def test_the_revision_that_vllm_was_given_is_recorded_and_sized(vllm, load, in_hub_cache, options):
+    started = vllm()
+    in_hub_cache("model", "a" * 40, "v1")
+    description = load(started, **options)[1]
+    assert description.facts["model_revision"] == "a" * 40
+    assert description.columns["params_b"] == approx(1.54, abs=0.01)
+
+
+def test_a_revision_is_named_once(vllm, cli):
+    done = cli(*words(vllm(), model="org/model@v1", engine_option="revision=v2"))
+    assert done.returncode == 2 and "names a revision already" in done.stderr
