@@ -130,8 +130,8 @@ def _measure_here(runs: Sequence[Run], out: StudyFolder, observer: Observer) -> 
     with shared as guard:
         for run in runs:
             observer.starting(run.name)
-            if run.lack:
-                out.record_failure(run.name, failure := str(run.lack), run.given)
+            if failure := str(run.lack) if run.lack else None:
+                out.record_failure(run.name, failure, run.given)
             else:
                 failure = out.measure(run.name, run.given, observer, guard.keep_open)
             guard.restore()

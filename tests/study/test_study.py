@@ -249,6 +249,7 @@ def test_a_failures_file_holds_nothing_private_but_the_command_tells_all(quick, 
     )
 
 
+@pytest.mark.slow
 def test_no_name_is_a_windows_device_or_passes_for_a_file_of_the_folder(quick, study):
     labels = ["CON", "nul.1", "com1", "run.json", "results.csv", "a.failed.txt", "console"]
     path = study(f"[grid]\nlabel = {labels}")
