@@ -121,12 +121,13 @@ def test_a_path_that_was_withheld_is_asked_for_again(cli, monkeypatch, tmp_path)
         begun = cli("run", *SWEEP, "--model", tmp_path, "--out", "my run")
     assert "--model" in cli("run", "--resume", "my run").stderr
     printed = re.search(r"Continue with: energy (.*)", begun.stderr)[1]
-    assert cli(*shlex.split(printed)).returncode == 0
+    assert cli(*shlex.split(printed.replace("\\", "/"))).returncode == 0
     assert_whole("my run")
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
+@pytest.mark.posix("signals between processes")
 def test_an_interrupt_prints_what_there_is(sent):
     process = start("--repeats", "1000", "--out", "r")
     until(work)
@@ -137,6 +138,7 @@ def test_an_interrupt_prints_what_there_is(sent):
 
 
 @pytest.mark.slow
+@pytest.mark.posix("signals between processes")
 def test_a_window_in_which_the_process_was_stopped_is_measured_again(monkeypatch):
     monkeypatch.setenv("FAKE_BACKEND", '{"signal_at": [2, "SIGSTOP"]}')
     process = start("--repeats", "1", "--out", "r")
