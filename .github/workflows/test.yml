@@ -39,4 +39,4 @@ jobs:
       - name: Sweep with this system's own engine
         run: energy run --model random:tiny --meter none --batch 1,2 --window 0.5 --repeats 2 --out "$RUNNER_TEMP/run"
       - run: energy dataset check runs
-      - run: pytest -m "not slow"
+      - run: pytest -n 2 --dist worksteal -m "not slow"
