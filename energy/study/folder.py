@@ -16,7 +16,7 @@ from energy.results.formats import to_json
 from energy.specs.gguf_files import is_gguf
 from energy.specs.model_files import files_digest
 from energy.store.derive import counted, read_results
-from energy.store.files import replace_file, writing
+from energy.store.files import remove_file, replace_file, writing
 from energy.store.folder import MANIFEST, read_manifest, read_windows
 from energy.store.lock import LOCK, locked
 from energy.study.plan import Run
@@ -150,7 +150,7 @@ class StudyFolder:
     def forget_failure(self, name: str) -> None:
         with writing(self.path):
             for file in self._failure_files(name):
-                file.unlink(missing_ok=True)
+                remove_file(file)
 
     def _failure_files(self, name: str) -> tuple[Path, Path]:
         """One beside the run's folder, which may not exist, and one that keeps what is private."""

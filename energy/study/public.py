@@ -27,8 +27,9 @@ def public_cause(cause: str, given: Mapping[str, Any], out: Path) -> str:
     for folder in (out.absolute(), out):
         cause = re.sub(rf"(?<!\S){re.escape(f'{folder}{os.sep}')}", "", cause)
     # The home folder's name may hold a space, where a path in a message seems to end.
-    home = os.path.expanduser("~") + os.sep  # noqa: PTH111 (never raises)
-    known = [socket.gethostname(), *re.findall(rf"{re.escape(home)}\S*", cause)]
+    parts = re.split(r"[/\\]", os.path.expanduser("~"))  # noqa: PTH111 (never raises)
+    home = "".join(rf"{re.escape(part)}[/\\]" for part in parts)  # Windows takes both
+    known = [socket.gethostname(), *re.findall(rf"{home}\S*", cause)]
     for name, value in given.items():
         stored_as = OPTIONS[name].stored_as
         if name == ENGINE_OPTION:

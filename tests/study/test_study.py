@@ -231,7 +231,8 @@ def test_a_missing_gguf_or_program_fails_only_its_run(cli, study, llama_server, 
 
 
 def test_a_failures_file_holds_nothing_private_but_the_command_tells_all(quick, study, monkeypatch):
-    monkeypatch.setenv("HOME", "/home/Ann Lee")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, "/home/Ann Lee")
     monkeypatch.setattr("socket.gethostname", lambda: "node17")
     cause = (
         "node17 has no ../my lab/m.bin, nor /home/Ann Lee/lab/x, for hunter2 at http://lab:1/ or "
