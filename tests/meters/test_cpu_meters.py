@@ -174,11 +174,13 @@ def test_battery_low_power_and_busy_neighbours_are_flagged(monkeypatch):
 
 def test_a_launched_server_s_time_is_the_work_s_and_no_neighbour_s(monkeypatch):
     worker = "import time\nwhile time.process_time() < 0.4: pass\nprint(flush=True)\ninput()"
-    code = f"import subprocess, sys\ninput()\nsubprocess.run([sys.executable, '-c', {worker!r}])"
+    code = "import subprocess, sys\nprint(flush=True)\ninput()\n"
+    code += f"subprocess.run([sys.executable, '-c', {worker!r}])"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     busy = iter([0.0, 0.4])
     monkeypatch.setattr(machine, "busy_cpu_s", lambda: next(busy) + time.process_time())
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as server:
+        server.stdout.readline()  # its own start is not the work
         target = Target("cpu", pids=(server.pid,))
         meter, watch = estimate.EstimateMeter(target, Settings()), machine.MachineWatch(target)
         before = watch._before

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -247,7 +248,8 @@ def test_advice_to_add_rounds_gives_the_command_and_a_page_no_path(said, tmp_pat
     manifest = read_manifest(folder)
     manifest.settings["tolerance"] = 1.0  # a spread of 1% needs 7 rounds for that
     (folder / "run.json").write_text(json.dumps(manifest.to_document(), default=list))
-    assert "energy run --resume 'my run' --repeats 7" in said(
+    folder = '"my run"' if os.name == "nt" else "'my run'"
+    assert f"energy run --resume {folder} --repeats 7" in said(
         "report", "my run", "--html", "p.html"
     )
     page = (tmp_path / "p.html").read_text("utf-8")
