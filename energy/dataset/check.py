@@ -84,4 +84,4 @@ def _check_table(path: Path, checked: CheckResult) -> list[Row]:
 
 
 def _unreadable(path: Path, error: EnergyError) -> Problem:
-    return problem(path, None, error.cause.removeprefix(f"{path} ").rstrip("."))
+    return problem(path, None, error.cause.removeprefix(str(path)).lstrip(",: ").rstrip("."))

@@ -100,7 +100,7 @@ def test_a_run_json_of_the_wrong_shape_fails_without_a_traceback(cli, entry):
 @pytest.mark.parametrize(
     ("columns", "cells", "message"),
     [
-        ("j_per_token", "0.5", "power_w / tokens_per_s is 2"),
+        ("j_per_token", "1.9", "power_w / tokens_per_s is 2"),
         ("idle_w", "900", "idle_w is more than twice"),
         ("achieved_batch", "9", "achieved_batch is above batch"),
         ("params_b,active_params_b", "3,30", "active_params_b is above"),
@@ -115,6 +115,12 @@ def test_an_impossible_row_is_named(problems, columns, cells, message):
     found = problems("t.csv")
     assert "t, batch 1" in found
     assert message in found
+
+
+def test_a_row_that_no_command_would_read_is_named_by_its_line(problems):
+    Path("t.csv").write_text("batch,tokens_per_s,power_w,j_per_token\n1,100,200,0.5\n")
+    found = problems("t.csv")
+    assert "line 2: the J/token is 0.25 times" in found and found.count("t.csv") == 1
 
 
 def test_a_roof_that_is_only_assumed_flags_a_row_but_does_not_fail_it(build, problems):
