@@ -61,6 +61,11 @@ class Trace:
         time_s, watts, seconds = np.array([r[1:] for r in readings], dtype=float).reshape(-1, 3).T
         return cls(time_s, watts, None if np.isnan(seconds).all() else seconds)
 
+    @property
+    def starts_s(self) -> Floats:
+        """Where each reading's time begins. A point sample has none before its own."""
+        return self.time_s if self.seconds is None else self.time_s - self.seconds
+
     def span(self, start_s: float, end_s: float) -> Span:
         """Integrate over the part of the time that the trace covers. Nothing is extrapolated."""
         if self.seconds is None:
@@ -71,8 +76,7 @@ class Trace:
         """Intervals of constant power, none of which reaches across one of these times."""
         ends_s = np.union1d(self.time_s, np.minimum(edges_s, self.time_s[-1]))
         at = np.searchsorted(self.time_s, ends_s)
-        starts_s = self.time_s - (0 if self.seconds is None else self.seconds)
-        seconds = ends_s - np.maximum(starts_s[at], np.r_[-np.inf, ends_s[:-1]])
+        seconds = ends_s - np.maximum(self.starts_s[at], np.r_[-np.inf, ends_s[:-1]])
         return Trace(ends_s[seconds > 0], self.watts[at][seconds > 0], seconds[seconds > 0])
 
     def _trapezoid(self, start_s: float, end_s: float) -> Span:

@@ -80,7 +80,7 @@ def check_covers(
 ) -> None:
     (boundary,) = sensor.boundaries
     work = [window for window in windows if window["kind"] == "work"]
-    first_s = max(t.time_s[0] - (0 if t.seconds is None else t.seconds[0]) for t in rails.values())
+    first_s = max(trace.starts_s[0] for trace in rails.values())
     last_s = min(trace.time_s[-1] for trace in rails.values())
     lacking = 0
     for window in work:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from energy.errors import EnergyError, NotHere, UsageError
 from energy.specs.hub_errors import fetching
-from energy.specs.revisions import hub_revision, split_revision
+from energy.specs.revisions import hub_revision, split_revision, with_revision
 from energy.words import listed
 
 MAGIC = b"GGUF"
@@ -63,7 +63,7 @@ def gguf_files(model: str) -> list[Path]:
     if not (named := hub_name(model)):
         return local_files(model)
     (repo, quant), revision = named, split_revision(model)[1]
-    with fetching(f"{repo}@{revision}" if revision else repo):
+    with fetching(with_revision(repo, revision)):
         return _cached(repo, quant, revision or "main") or _downloaded(repo, quant, revision)
 
 

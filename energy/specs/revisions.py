@@ -14,6 +14,10 @@ def split_revision(model: str) -> tuple[str, str | None]:
     return (pinned[1], pinned[2]) if pinned and not _is_path(model) else (model, None)
 
 
+def with_revision(name: str, revision: str | None) -> str:
+    return f"{name}@{revision}" if revision else name
+
+
 def hub_revision(model: str) -> tuple[str, str | None]:
     """As `split_revision`, for a model that is to be read."""
     name, revision = split_revision(model)

@@ -1,7 +1,6 @@
 """Power from a Prometheus server: DCGM's metric, or any query that gives watts."""
 
 import json
-import shlex
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from energy.errors import EnergyError, UsageError
 from energy.findings.selection import some_of
 from energy.power.sensor import Reading, Sensor
 from energy.settings import Settings
+from energy.words import command_line
 
 from .promql import Labels, Prometheus, Timing, parse_query, timing
 
@@ -225,7 +225,7 @@ def _check_one_host(devices: Iterable[Labels]) -> None:
     query = f"{labels.get('__name__', DCGM_POWER)}{{{name}={json.dumps(labels[name])}}}"
     raise UsageError(
         f"Prometheus has the GPUs of {len(hosts)} hosts: {some_of(hosts, MOST_LISTED)}.",
-        f"Name the server's, as in: --query {shlex.quote(query)}",
+        f"Name the server's, as in: --query {command_line(query)}",
     )
 
 

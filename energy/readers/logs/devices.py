@@ -54,8 +54,8 @@ def devices_of(table: LogTable, rows: Rows, axis: TimeAxis, series: LogSeries) -
             parts = [(turn, period_s * np.arange(len(turn), dtype=float)) for turn in turns]
         else:
             own, time_s = axis.in_order(own, table.names[table.time[-1]])
-            count = 1 if form.held or lengths_s is not None else count
-            places = _unnamed_devices(own, time_s, count, one_query)
+            alone = form.held or lengths_s is not None
+            places = _unnamed_devices(own, time_s, 1 if alone else count, one_query)
             parts = [(own[at], time_s[at]) for at in places]
         for place, (part, time_s) in enumerate(parts):
             seconds = None

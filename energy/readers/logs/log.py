@@ -33,9 +33,7 @@ class PowerLog:
 
     @property
     def start_s(self) -> float:
-        traces = [self.traces[rail] for rail in self.counted]
-        starts = (t.time_s[0] - (0 if t.seconds is None else t.seconds[0]) for t in traces)
-        return float(min([*starts, *self.rows_s]))
+        return float(min([*(self.traces[rail].starts_s[0] for rail in self.counted), *self.rows_s]))
 
     @property
     def end_s(self) -> float:

@@ -45,7 +45,8 @@ def select_metrics(sheet: Sheet, options: LogOptions) -> tuple[Sheet, LogOptions
         )
 
     def rows() -> Iterator[Row]:
-        return (row for row in sheet.rows() if label(row[1]) in chosen or len(row[1]) < sheet.width)
+        kept = set(chosen)
+        return (row for row in sheet.rows() if label(row[1]) in kept or len(row[1]) < sheet.width)
 
     header = [" + ".join(shown) if i == value else name for i, name in enumerate(sheet.names)]
     sample = [row for _, row in islice(rows(), SAMPLE_ROWS) if row]

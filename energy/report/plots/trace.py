@@ -64,7 +64,7 @@ def _line(trace: Trace) -> tuple[Floats, Floats]:
     """Each interval is level over its own time, and the line breaks where there is none."""
     if trace.seconds is None:
         return trace.time_s, trace.watts
-    starts_s = trace.time_s - trace.seconds
+    starts_s = trace.starts_s
     gaps = 2 + 2 * np.flatnonzero(starts_s[1:] - trace.time_s[:-1] > SHORTEST_GAP_S)
     time_s, watts = np.c_[starts_s, trace.time_s].ravel(), trace.watts.repeat(2)
     return np.insert(time_s, gaps, np.nan), np.insert(watts, gaps, np.nan)

@@ -11,7 +11,7 @@ from energy.backend import find_backend
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
 from energy.settings.batches import AUTO_SIZES, LARGEST
-from energy.specs.revisions import split_revision
+from energy.specs.revisions import split_revision, with_revision
 from energy.workloads import workload_of
 
 from ... import hub
@@ -107,11 +107,11 @@ def fetch(settings: Settings) -> None:
     """The model, and the tokenizer and code that the options take from elsewhere."""
     (source, revision), options = source_of(settings), settings.engine_options
     if not Path(source).is_dir():
-        hub.fetch(replace(settings, model=f"{source}@{revision}" if revision else source))
+        hub.fetch(replace(settings, model=with_revision(source, revision)))
     for name, key in ((options.get("tokenizer", source), "tokenizer"), (source, "code")):
         at = options.get(f"{key}-revision", revision)
         if (name, at) != (source, revision) and not Path(name).is_dir():
-            hub.download(f"{name}@{at}" if at else name, settings.trust_remote_code)
+            hub.download(with_revision(name, at), settings.trust_remote_code)
 
 
 def workers(options: Mapping[str, str]) -> int:
