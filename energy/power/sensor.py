@@ -78,6 +78,3 @@ def sensors_by_boundary(sensors: Iterable[Sensor]) -> dict[str, Sensor]:
     if next(iter(found), None) == "chip" and "module" in found:  # decode is mostly memory traffic
         return {"module": found["module"]} | found
     return found
-
-
-suppliers = sensors_by_boundary  # its released name

@@ -4,12 +4,15 @@ import csv
 import hashlib
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from energy.errors import EnergyError, first_line
 from energy.flags import join_flags, split_flags
@@ -36,30 +39,59 @@ CHUNK_BYTES = 4 << 20
 WindowRow = dict[str, Any]  # keyed by WINDOW_FIELDS; no key if empty
 SPOILED = "spoiled"  # the `kind` of a window that counts as neither idle nor work
 Traces = dict[tuple[int, str, str], Trace]  # by part, meter and rail
+Document = TypeVar("Document")
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever is wrong with one of our files becomes a message that names it."""
+    try:
+        yield
+    except PermissionError as error:  # nothing is wrong with its content
+        remedy = "Check that you may read it, and that no other program has it open."
+        raise EnergyError(f"Cannot read {path}: {error.strerror}.", remedy) from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "its content"
+        why = first["msg"].removeprefix("Value error, ")
+        raise damaged(path, f"{place} is damaged ({why[:1].lower()}{why[1:]})") from None
+    except KeyError as error:
+        raise damaged(path, f"it lacks {error}") from error
+    except (OSError, ValueError, TypeError, RecursionError, csv.Error) as error:
+        raise damaged(path, getattr(error, "strerror", None) or first_line(error)) from error
+
+
+def damaged(path: Path, reason: str) -> EnergyError:
+    return EnergyError(f"Cannot read {path}: {reason}.", "Restore the file from a backup.")
+
+
+def read_document(path: Path, kind: type[Document]) -> Document:
+    """run.json, watch.json or tune.json."""
+    with reading(path):
+        document = json.loads(when_free(path.read_bytes, SCAN_S))
+        if isinstance(version := document["format_version"], int) and version > FORMAT_VERSION:
+            raise EnergyError(
+                f"{path.parent} has format version {version}, from a later release.",
+                "Upgrade energy-per-token to open it.",
+            )
+        return cast(Document, _adapter(kind).validate_python(document))
 
 
 def read_manifest(folder: Path) -> Manifest:
-    try:
-        document = json.loads(when_free((folder / MANIFEST).read_bytes, SCAN_S))
-        version = document["format_version"]
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise EnergyError(
-                f"{folder} has format version {version}, from a later release.",
-                "Upgrade energy-per-token to open it.",
-            )
-        return Manifest.from_document(document)
-    except FileNotFoundError:
-        raise EnergyError(
-            f"{folder} is not a run folder: it has no {MANIFEST}.",
-            "Name a folder that `energy run` wrote, or a table.",
-        ) from None
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise unreadable(folder / MANIFEST, error) from error
+    with reading(folder / MANIFEST):
+        if (folder / MANIFEST).exists():
+            return read_document(folder / MANIFEST, Manifest)
+    raise EnergyError(
+        f"{folder} is not a run folder: it has no {MANIFEST}.",
+        "Name a folder that `energy run` wrote, or a table.",
+    )
 
 
 def read_windows(folder: Path) -> list[WindowRow]:
-    try:
-        rows: list[WindowRow] = []
+    rows: list[WindowRow] = []
+    with reading(folder / WINDOWS):
         for block in whole_lines(folder / WINDOWS):
             for cells in csv.DictReader(io.StringIO(block.decode("utf-8-sig"))):
                 row = {name: _cell(name, text) for name, text in cells.items() if text != ""}
@@ -70,8 +102,6 @@ def read_windows(folder: Path) -> list[WindowRow]:
                 # Up to 0.2, a suspension was stored as `gap`, which nothing else stored.
                 slept = "gap" in split_flags(row.get("flags"))
                 rows.append(spoiled(row, "suspended") if slept else row)
-    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
-        raise unreadable(folder / WINDOWS, error) from error
     return rows
 
 
@@ -86,7 +116,7 @@ def read_power(folder: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Traces]
     A trace of point samples starts with the last sample before it, so spans add up over chunks.
     """
     last: dict[tuple[int, str, str], Any] = {}
-    try:
+    with reading(folder / POWER):
         for block in whole_lines(folder / POWER, chunk_bytes):
             table = pd.read_csv(io.BytesIO(block), dtype={"meter": str, "rail": str})
             numbers = table[["time_s", "watts", "seconds"]].to_numpy(dtype=float)
@@ -104,8 +134,6 @@ def read_power(folder: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Traces]
                         raise ValueError("its readings are out of order")
                 traces[key] = Trace(rows[:, 0], rows[:, 1], None if points else rows[:, 2])
             yield traces
-    except (OSError, ValueError, KeyError) as error:
-        raise unreadable(folder / POWER, error) from error
 
 
 def checksum(path: Path) -> str:
@@ -139,14 +167,3 @@ def _cell(name: str, text: str) -> Any:
     if name in ("kind", "flags"):
         return text
     return int(text) if name in ("part", "round", "batch") else float(text)
-
-
-def unreadable(path: Path, error: Exception) -> EnergyError:
-    if isinstance(error, PermissionError):  # nothing is wrong with its content
-        remedy = "Check that it is yours to read, and that no other program has it open."
-        return EnergyError(f"Cannot read {path}: {error.strerror}.", remedy)
-    return damaged(path, f"it lacks {error}" if isinstance(error, KeyError) else first_line(error))
-
-
-def damaged(path: Path, reason: str) -> EnergyError:
-    return EnergyError(f"Cannot read {path}: {reason}.", "Restore the file from a copy of the run.")

@@ -17,7 +17,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # the last is L
 
 
 @contextmanager
-def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+def locked(folder: Path, wait: bool = False, if_taken: str = "") -> Iterator[None]:
     """Be the folder's only writer. A folder that is made for this goes again if it stays empty."""
     with writing(folder):
         is_new = not folder.exists()
@@ -26,7 +26,7 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
             lock = _acquired(folder / LOCK, wait)
         except Timeout as error:
             raise EnergyError(
-                f"Another run is writing {folder}.",
+                if_taken or f"Another run is writing {folder}.",
                 f"Wait for it to end. If its machine died, remove {error.lock_file}.",
             ) from None
     try:

@@ -1,17 +1,16 @@
 """The contents of run.json. Later releases may add keys without changing the format's version."""
 
 from dataclasses import asdict, dataclass, field
-from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, FiniteFloat
 
 from energy.backend import Facts
 from energy.power.sensor import Sensor
 from energy.results.columns import BY_NAME
 from energy.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of watch.json and tune.json too
 
 Status = Literal["running", "complete", "interrupted", "failed"]
 
@@ -85,19 +84,3 @@ class Manifest:
 
     def to_document(self) -> dict[str, Any]:
         return {"format_version": self.format_version} | asdict(self)
-
-    @staticmethod
-    def from_document(document: object) -> "Manifest":
-        """Raises a ValueError that names the field at fault."""
-        try:
-            return _adapter().validate_python(document)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"])) or "its content"
-            reason = first["msg"].removeprefix("Value error, ")
-            raise ValueError(f"{place} is damaged ({reason[:1].lower()}{reason[1:]})") from None
-
-
-@cache
-def _adapter() -> TypeAdapter[Manifest]:
-    return TypeAdapter(Manifest)

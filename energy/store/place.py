@@ -71,14 +71,12 @@ def create(out: Path | None, *name_parts: object) -> Path:
         slugs = (re.sub(r"[^a-z0-9.]+", "-", str(part or "").lower())[:48] for part in name_parts)
         name = "-".join(filter(None, (slug.strip("-.") for slug in slugs)))
         DEFAULT_PARENT.mkdir(exist_ok=True)
-        for number in count(1):
-            folder = DEFAULT_PARENT / (name if number == 1 else f"{name}-{number}")
-            try:
+        folder, numbers = DEFAULT_PARENT / name, count(2)
+        while True:
+            with suppress(FileExistsError):
                 folder.mkdir()
-            except FileExistsError:
-                continue
-            return folder
-    raise AssertionError
+                return folder
+            folder = DEFAULT_PARENT / f"{name}-{next(numbers)}"
 
 
 def _left_by_a_crash(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """A study's folder: how far each run has come, what the folder remembers, and its locks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import count
@@ -163,16 +163,7 @@ class StudyFolder:
             # Jobs and their logs hold paths, hosts and keys, which run folders leave out.
             self._hidden.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self._hidden / ".gitignore").write_text("*\n")
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(locked(self._hidden))
-            except EnergyError as error:
-                if error.__cause__:  # the lock is not taken, but cannot be written
-                    raise
-                raise EnergyError(
-                    f"Another `energy study` is at work in {self.path}.",
-                    f"Wait for it, or stop it. If its machine died, remove {self._hidden / LOCK}.",
-                ) from None
+        with locked(self._hidden, if_taken=f"Another `energy study` is running in {self.path}."):
             yield
 
     def wait_for_runs(self, observer: Observer) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from energy.control import SharedGuard, find_control
 from energy.errors import UsageError
+from energy.findings.selection import some_of
 from energy.report.html import PAGE, write_run_page
 from energy.sources.runs import OpenedRun, read_run, results_table
 from energy.store import place
@@ -25,7 +26,6 @@ from energy.study.preflight import check_with_engines
 from energy.study.public import public_study
 from energy.sweep.job import sigterm_as_interrupt
 from energy.sweep.observer import Observer
-from energy.words import listed
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def measure_study(
         outdated = [run.name for run in runs if run.name not in queue and out.is_outdated(run)]
         if outdated and not remeasure:
             raise UsageError(
-                f"The model's file has changed since {_some(outdated)} began.",
+                f"The model's file has changed since {some_of(outdated, 5)} began.",
                 f"Put it back, or add --remeasure, which keeps the old runs in {out.replaced}.",
             )
         left = [run for run in runs if run.name in outdated or not out.is_finished(run)]
@@ -155,13 +155,9 @@ def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:
 def _warn_of_dropped_runs(out: StudyFolder, runs: Sequence[Run], observer: Observer) -> None:
     if names := sorted(filter(out.is_begun, out.ledger.runs.keys() - {run.name for run in runs})):
         observer.say(
-            f"The file no longer has {_some(names)}: left out of this table, "
+            f"The file no longer has {some_of(names, 5)}: left out of this table, "
             f"but kept in {out.path}."
         )
-
-
-def _some(names: list[str]) -> str:
-    return listed(names[:5] + ([f"{len(names) - 5} more"] if len(names) > 5 else []))
 
 
 def _outcome(out: StudyFolder, runs: Sequence[Run], study: str) -> Outcome:

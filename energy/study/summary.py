@@ -19,7 +19,8 @@ from energy.report.text.grids import (
     with_interval,
 )
 from energy.report.text.subject import coverage
-from energy.results.rows import Row, by_run, flags_of, measured, rows_of
+from energy.results.rows import Row, flags_of, measured
+from energy.results.sweeps import sweeps_of
 from energy.study.runner import Outcome
 from energy.words import command_line, count, energy_unit, figure, item, listed, rate, time_span
 
@@ -42,7 +43,7 @@ def summarise_plan(runs: pd.DataFrame) -> Summary:
 
 
 def summarise_study(outcome: Outcome, out: Path) -> Summary:
-    sweeps = _main_sweeps(outcome.results)
+    sweeps = sweeps_of([outcome.results])
     best = [best_row(rows) | {"flags": join_flags(flags_of(*rows))} for rows in sweeps]
     details = [
         (name, f"{run.manifest.limit['detail']}, so the sweep ends before it.")
@@ -61,12 +62,6 @@ def summarise_study(outcome: Outcome, out: Path) -> Summary:
 
 def _span(least_s: float, most_s: float) -> str:
     return time_span(least_s, most_s) if most_s else "-"
-
-
-def _main_sweeps(results: pd.DataFrame) -> list[list[Row]]:
-    """Each run's rows at its first boundary."""
-    runs = by_run(rows_of(results, by_load=False)).values()
-    return [[row for row in rows if row["boundary"] == rows[0]["boundary"]] for rows in runs]
 
 
 def _best_grid(best: list[Row]) -> Grid:

@@ -4,10 +4,10 @@ import os
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from energy.findings.pooling import Estimate
 from energy.findings.setups import grouped, key_of
@@ -19,7 +19,8 @@ from energy.results.rows import Row, measured, rows_of
 from energy.results.savings import ratios_by_round, summarise_rows
 from energy.store.derive import counted, read_rounds
 from energy.store.files import replace_file
-from energy.store.folder import MANIFEST, TUNE, damaged, read_manifest, read_windows, unreadable
+from energy.store.folder import MANIFEST, TUNE, damaged, read_document, read_manifest, read_windows
+from energy.store.manifest import FORMAT_VERSION
 
 SEARCH, START = 0, "search-start"
 
@@ -56,7 +57,7 @@ class Plan:
     lowest_clock_mhz: int
     runs: list[Planned] = field(default_factory=lambda: [Planned()])
     finished: bool = False
-    format_version: Literal[1] = 1
+    format_version: int = FORMAT_VERSION
 
     def stage(self, number: int) -> list[Planned]:
         """Its run at the starting setting comes first."""
@@ -72,14 +73,10 @@ def holds_tune(folder: Path) -> bool:
 
 
 def read_plan(folder: Path) -> Plan:
-    try:
-        plan = TypeAdapter(Plan).validate_json((folder / TUNE).read_bytes())
-    except OSError as error:
-        raise unreadable(folder / TUNE, error) from error
-    except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"])) or "its content"
-        raise damaged(folder / TUNE, f"{place} is damaged, or from a later release") from None
-    if not plan.runs or any(run.changes.keys() - DEVICE_SETTINGS for run in plan.runs):
+    plan = read_document(folder / TUNE, Plan)
+    stages = sorted({run.stage for run in plan.runs})
+    is_whole = stages and stages[-1] == len(stages) - 1
+    if not is_whole or any(run.changes.keys() - DEVICE_SETTINGS for run in plan.runs):
         raise damaged(folder / TUNE, "runs is damaged")
     return plan
 

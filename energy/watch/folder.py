@@ -1,26 +1,25 @@
 """The folder of a watch. It only grows, so a kill at any moment loses no sample that it has."""
 
 import io
-import json
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from time import perf_counter
+from typing import cast
 
 import pandas as pd
-from pydantic import TypeAdapter
 
 from energy.errors import EnergyError
-from energy.power.trace import Floats
 from energy.results.formats import to_json
 from energy.results.rows import Row
 from energy.store import place
 from energy.store.files import PATIENCE_S, SCAN_S, replace_file, writing
-from energy.store.folder import WATCH, unreadable, whole_lines
+from energy.store.folder import WATCH, read_document, reading, whole_lines
+from energy.store.manifest import FORMAT_VERSION
 from energy.store.writer import Log
 from energy.version import VERSION
 from energy.watch.attribution import REQUEST_FIELDS
@@ -28,10 +27,10 @@ from energy.watch.samples import FIELDS, Record, Setup, thinned
 from energy.watch.usage import Findings, analyse
 
 SAMPLES, REQUESTS = "samples.csv", "requests.csv"
-FORMAT_VERSION = 1
 SYNC_S = 60.0  # a kill loses nothing that is written, but a power cut may lose this much
 MOST_BYTES = 40 << 20  # of samples that are read whole; of more, every second row, and so on
 _TYPES = dict.fromkeys(FIELDS, "float64") | {"setup": "int32", "gap": "object"}
+_REQUEST_TYPES = dict.fromkeys(("setup", "attributed_j"), "float32")
 
 
 @dataclass
@@ -144,49 +143,38 @@ def store(record: Record, folder: Path, idle_w: float | None) -> None:
 
 
 def read_watch(folder: Path) -> Watch:
-    with _reading(folder / WATCH):
-        document = json.loads((folder / WATCH).read_bytes())
-        if document["format_version"] > FORMAT_VERSION:
-            raise EnergyError(
-                f"{folder} is from a later release.", "Upgrade energy-per-token to open it."
-            )
-        return TypeAdapter(Watch).validate_python(document)
+    return read_document(folder / WATCH, Watch)
 
 
 def open_watch(folder: Path, idle_w: float | None = None) -> Findings:
     """It need not have ended. Memory does not grow with its length."""
-    watch, chunks = read_watch(folder), [pd.DataFrame(columns=FIELDS).astype(_TYPES)]
-    with _reading(folder / SAMPLES):
-        stride = math.ceil((folder / SAMPLES).stat().st_size / MOST_BYTES)
-        for block in whole_lines(folder / SAMPLES):
-            chunk = pd.read_csv(io.BytesIO(block), usecols=FIELDS, dtype=_TYPES)
-            chunks.append(thinned(chunk.fillna({"gap": ""}), stride))
-        samples = pd.concat(chunks, ignore_index=True)
+    described = repr(read_watch(folder))
+    with reading(folder / SAMPLES):
+        file = (folder / SAMPLES).stat()
+    stride = math.ceil(file.st_size / MOST_BYTES)
+    return _analysed(folder, idle_w, stride, described, file.st_ino, file.st_size, file.st_mtime_ns)
+
+
+@lru_cache(maxsize=2)  # a prediction asks for a watch's rows, and then for its cost model
+def _analysed(folder: Path, idle_w: float | None, stride: int, *_version: object) -> Findings:
+    with reading(folder / SAMPLES):
+        chunks = _chunks(folder / SAMPLES, _TYPES)
+        samples = pd.concat(thinned(chunk.fillna({"gap": ""}), stride) for chunk in chunks)
         watch = read_watch(folder)  # one that still runs may have met another set-up by now
         whole = samples[["time_s", "joules", "output_tokens"]].notna().all(axis=None)
         if not (whole and samples["setup"].isin(range(len(watch.setups))).all()):
             raise ValueError("a row lacks its time, energy, tokens or set-up")
-    record = Record(samples, watch.setups, watch.notes, _request_joules(folder / REQUESTS))
+    record = Record(samples.reset_index(drop=True), watch.setups, watch.notes)
+    if (folder / REQUESTS).exists():
+        with reading(folder / REQUESTS):
+            requests = pd.concat(_chunks(folder / REQUESTS, _REQUEST_TYPES)).dropna()
+            for number, joules in requests.groupby("setup")["attributed_j"]:
+                record.request_joules[int(cast(float, number))] = joules.to_numpy(float)
     return analyse(record, watch.name, idle_w or watch.idle_w)
 
 
-def _request_joules(path: Path) -> dict[int, Floats]:
-    with _reading(path):
-        blocks = whole_lines(path) if path.exists() else iter(())
-        used = dict.fromkeys(("setup", "attributed_j"), "float32")
-        tables = [
-            pd.read_csv(io.BytesIO(block), usecols=list(used), dtype=used) for block in blocks
-        ]
-        table = pd.concat([pd.DataFrame(columns=list(used), dtype="float32"), *tables]).dropna()
-    return {
-        int(n): table.loc[table["setup"] == n, "attributed_j"].to_numpy(float)
-        for n in table["setup"].unique()
-    }
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise unreadable(path, error) from error
+def _chunks(path: Path, types: Mapping[str, str]) -> Iterator[pd.DataFrame]:
+    """The first is empty, so that a file without rows still gives its columns."""
+    yield pd.DataFrame(columns=list(types)).astype(types)
+    for block in whole_lines(path):
+        yield pd.read_csv(io.BytesIO(block), usecols=list(types), dtype=dict(types))

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -87,7 +86,7 @@ class Findings:
 
     @property
     def rows(self) -> list[Row]:
-        return [row for usage in self.usages for row in usage.rows]
+        return [row.copy() for usage in self.usages for row in usage.rows]
 
     def of_run(self, run_id: str) -> "Findings":
         usages = {usage.constant["run_id"]: usage for usage in self.usages}
@@ -213,11 +212,8 @@ def _constant(intervals: pd.DataFrame, setup: Setup, name: str, idle_w: Estimate
         "workload": TRAFFIC.name,
         "flags": join_flags(setup.flags),
     }
-    return row_of(setup.columns | own | dict(zip(_with_ends("idle_w"), idle_w, strict=True)))
-
-
-def _with_ends(name: str) -> Iterable[str]:
-    return name, f"{name}_lo", f"{name}_hi"
+    idle = {"idle_w": idle_w.value, "idle_w_lo": idle_w.low, "idle_w_hi": idle_w.high}
+    return row_of(setup.columns | own | idle)
 
 
 def _doubts(intervals: pd.DataFrame, setup: Setup, idle_w: float) -> dict[str, bool]:

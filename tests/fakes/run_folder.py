@@ -6,6 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from time import time
 
+from pydantic import TypeAdapter
+
 from energy.power.sensor import Reading, Sensor
 from energy.results.formats import to_csv
 from energy.store.derive import read_results
@@ -81,9 +83,9 @@ def write_like(template: Path, folder: Path) -> None:
     """
     shutil.copytree(template, folder)
     document = json.loads((folder / "run.json").read_text().replace(template.name, folder.name))
-    old = run_uid(Manifest.from_document(document))
+    old = run_uid(TypeAdapter(Manifest).validate_python(document))
     document["parts"][0]["unix_s"] = time()
-    new = run_uid(Manifest.from_document(document))
+    new = run_uid(TypeAdapter(Manifest).validate_python(document))
     results = folder / "results.csv"
     results.write_text(results.read_text().replace(template.name, folder.name).replace(old, new))
     document["sha256"]["results.csv"] = checksum(results)

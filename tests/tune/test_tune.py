@@ -248,9 +248,18 @@ def test_what_cannot_be_tuned_is_refused_before_loading(
     assert done.returncode in (1, 2) and cause in done.stderr and not Path("tune").exists()
 
 
-@pytest.mark.parametrize("change", [{"gpus": ["0; rm -r ~"]}, {"runs": []}, {"format_version": 2}])
-def test_a_damaged_plan_is_named(cli, change):
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"gpus": ["0; rm -r ~"]}, "tune.json: gpus"),
+        ({"runs": []}, "tune.json: runs"),
+        ({"runs": [{"stage": 0}, {"stage": 2}]}, "tune.json: runs"),
+        ({"format_version": 2}, "format version 2, from a later release"),
+    ],
+)
+def test_a_damaged_plan_is_named(cli, change, cause):
     plan = {"max_slowdown_pct": 10, "repeats": None, "gpus": ["0"], "found_limit_w": None}
+    plan |= {"lowest_clock_mhz": 0, "format_version": 1}
     Path("tune").mkdir()
-    Path("tune/tune.json").write_text(json.dumps(plan | {"lowest_clock_mhz": 0} | change))
-    assert f"tune.json: {next(iter(change))}" in cli("tune", "--resume", "tune").stderr
+    Path("tune/tune.json").write_text(json.dumps(plan | change))
+    assert cause in cli("tune", "--resume", "tune").stderr

@@ -1,8 +1,10 @@
 """`energy watch --log`, and with it the analysis that every way in shares."""
 
 import json
+import shutil
 from functools import cache
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -282,6 +284,26 @@ def test_a_damaged_folder_is_named(watch, cli, name):
     path = Path("out", name)
     path.write_text(path.read_text().replace("0", "x"))
     assert f"Cannot read {path}" in cli("report", "out").stderr
+
+
+def test_a_damaged_field_of_a_watch_is_named(watch, cli):
+    watch(log(), "--out", "out")
+    path = Path("out/watch.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"idle_w": "low"}))
+    assert "watch.json: idle_w is damaged" in cli("report", "out").stderr
+
+
+def test_a_watch_is_analysed_once_until_it_changes(watch, cli, monkeypatch):
+    watch(log(), "--out", "out")
+    shutil.copytree("out", "copy")
+    analysed = Mock(wraps=folder.analyse)
+    monkeypatch.setattr(folder, "analyse", analysed)
+    assert cli("report", "copy", "--rate", "1", "--new-tokens", "100").returncode == 0
+    assert analysed.call_count == 1
+    samples = Path("copy/samples.csv")
+    whole_s = folder.open_watch(Path("copy")).totals.seconds
+    samples.write_text("".join(samples.read_text().splitlines(keepends=True)[:-100]))
+    assert folder.open_watch(Path("copy")).totals.seconds == approx(whole_s - 100)
 
 
 # The published median errors of constant watts.
