@@ -1,15 +1,16 @@
 """The plug-in contract (provisional): engines, meters and backends, found by entry point."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
-from energy.errors import UsageError
+from energy.errors import EnergyError, UsageError
 from energy.power.sensor import DeviceState, Reading, Sensor
 from energy.settings import Settings
 
@@ -31,6 +32,7 @@ class Target:
     pids: tuple[int, ...] = ()  # these and their descendants do the work; empty: this process alone
     pci_addresses: tuple[str, ...] = ()  # of the working GPUs, as in 0000:03:00.0
     presumed: bool = False  # the work was not seen on this device; without `pids`, not at all
+    stated: bool = False  # a server itself says that it works there
     watched: bool = False  # the work is others' traffic: it may never rest, and go on for weeks
 
     @property
@@ -188,6 +190,32 @@ class Backend:
     chosen_by: str | None = None  # this option selects it, in place of `auto`
     own_process: bool = False  # its engine leaves the device held until the process ends
     fetch: Callable[[Settings], None] = lambda _: None  # downloads the model, without loading it
+    note: str = ""  # tells the user how it came to be chosen, where the model decided that
+
+
+@dataclass(frozen=True)
+class AppModel:
+    """A model that an app on this machine has, such as Ollama."""
+
+    app: str
+    name: str  # as the app and its server call it
+    aliases: tuple[str, ...]
+    file: Path | None  # if a GGUF file that we may read holds all of it
+    url: str | None  # of the app's server, if that runs and offers it
+    how_to_serve: str
+    size_bytes: int
+    precision: str | None
+    refusal: str = ""  # why it cannot be measured, to follow its name
+    folder: Path | None = None  # if it has one of its own
+
+    def __str__(self) -> str:
+        return f"{self.app}'s {self.name}"
+
+    def gguf_file(self) -> str:
+        if not self.file:
+            remedy = f"Give its folder, for MLX: {self.folder}." if self.folder else ""
+            raise EnergyError(f"{self} is not in a GGUF file that you may read.", remedy)
+        return str(self.file)
 
 
 @dataclass(frozen=True)
@@ -204,6 +232,7 @@ class EngineKind:
     claims: Callable[[str], bool] = lambda _: False  # is it the default engine for this model?
     detect: Callable[[Settings], str] | None = None  # the backend for `auto`, by its own report
     fetch: Callable[[Settings], None] = lambda _: None
+    app_models: Callable[[], Sequence[AppModel]] | None = None  # it takes these by their names
 
 
 def report_loading(activity: str) -> None:

@@ -1,18 +1,27 @@
 """`energy doctor`."""
 
+import math
+import shutil
+import sys
 from dataclasses import asdict
+from pathlib import Path
 
 import pandas as pd
 
-from energy.backend import find_backend, registered
+from energy.backend import find_backend, find_engine, meter_traits, registered
 from energy.cli.options import Format, FormatOption, PrometheusOption, QueryOption
 from energy.cli.printing import emit, labelled, out, print_flags, print_lines, wrap
 from energy.control import left_behind
+from energy.errors import EnergyError
 from energy.metering import diagnosis
 from energy.metering.diagnosis import Diagnosis
 from energy.results.formats import to_csv, to_json
 from energy.settings import Settings
-from energy.words import figure, plain
+from energy.sweep.apps import app_models
+from energy.sweep.choice import resolve
+from energy.words import command_line, figure, listed, plain
+
+_NO_ENGINE = "Nothing here can run a model yet. Install an engine as above, then ask again."
 
 
 def doctor(
@@ -29,11 +38,20 @@ def doctor(
     engines = [diagnosis.try_engine(name) for name in registered("engine")]
     auto = find_backend("auto").name
     groups = {"backends": backends, "engines": engines, "meters": meters}
+    models, arguments = _try_models(), None
+    if usable := [one for one in models if one.works]:
+        arguments = ["--model", usable[0].name]
+    elif any(one.name == auto and one.works for one in backends):
+        arguments = []
+    elif others := [one for one in engines if one.works and find_engine(one.name).detect]:
+        arguments = ["--engine", others[0].name]
+    command = None if arguments is None else command_line(*_program(), "run", *arguments)
+    groups["models"] = models
     if unrestored := [Diagnosis("gpu", False, one.cause, one.remedy) for one in left_behind()]:
         groups["settings"] = unrestored
     if output is Format.json:
         found = {kind: [asdict(finding) for finding in group] for kind, group in groups.items()}
-        emit(to_json({"versions": versions, "auto": auto, **found}))
+        emit(to_json({"versions": versions, "auto": auto, **found, "command": command}))
     elif output is Format.csv:
         rows = [(k[:-1], f.name, f.works, _describe(f)) for k, g in groups.items() for f in g]
         emit(to_csv(pd.DataFrame(rows, columns=["kind", "name", "works", "detail"], dtype=str)))
@@ -42,10 +60,57 @@ def doctor(
         _print_group(f"Backends (auto takes {auto})", backends)
         _print_group("Engines", engines)
         _print_group("Meters", meters)
-        out.print()
-        print_flags(flag for finding in meters for flag in finding.flags)
+        if models:
+            _print_group("Models of Ollama and LM Studio", models)
+        if flags := {flag for finding in meters for flag in finding.flags}:
+            out.print()
+            print_flags(flags)
         for one in unrestored:
             print_lines(["", *wrap(one.detail), one.remedy], "bold")
+        print_lines(["", *wrap(_sensor_verdict(meters))])
+        if command:
+            print_lines(["To measure this machine, run:", f"  {plain(command)}"], "bold")
+        else:
+            print_lines(wrap(_NO_ENGINE), "bold")
+
+
+def _try_models() -> list[Diagnosis]:
+    """The best for a first run comes first: small, and by its file, which takes any batch."""
+    found: list[tuple[bool, float, Diagnosis]] = []
+    remedies = set()
+    for model in app_models():
+        size = f"{model.app}, {figure(model.size_bytes / 1e9)} GB"
+        try:
+            settings = resolve({"model": model.name})[1]
+        except EnergyError as error:
+            remedy = "" if error.remedy in remedies else error.remedy  # once is enough
+            remedies.add(remedy)
+            tried = Diagnosis(model.name, False, f"{size}. {error.cause}", remedy)
+            found.append((True, math.inf, tried))
+        else:
+            way = "through its server" if settings.url else f"by its file, on {settings.engine}"
+            tried = Diagnosis(model.name, True, f"{size}, {way}")
+            found.append((bool(settings.url), model.size_bytes, tried))
+    return [one for *_, one in sorted(found, key=lambda ranked: ranked[:2])]
+
+
+def _sensor_verdict(meters: list[Diagnosis]) -> str:
+    sensors = [one for one in meters if one.is_there and not meter_traits(one.name).estimates]
+    if working := [one.name for one in sensors if one.works]:
+        return f"Power can be measured here, with {listed(working)}."
+    if failing := [one.name for one in sensors if not meter_traits(one.name).chosen_by]:
+        return f"There is a power sensor, but it cannot be read yet: see {listed(failing)} above."
+    return "This machine has no power sensor, so speed is measured and energy is only estimated."
+
+
+def _program() -> list[str]:
+    """How the user calls us. After `make run`, the environment is not on PATH."""
+    if Path(sys.argv[0]).name == "__main__.py":
+        return [sys.executable, "-m", "energy"]
+    on_path = shutil.which("energy")
+    return [
+        "energy" if on_path and Path(on_path).parent == Path(sys.argv[0]).parent else sys.argv[0]
+    ]
 
 
 def _print_group(title: str, findings: list[Diagnosis]) -> None:

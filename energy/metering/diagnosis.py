@@ -8,7 +8,7 @@ from time import perf_counter
 
 from energy import machine
 from energy.backend import Facts, Target, find_backend, find_engine, meter_traits, registered
-from energy.errors import EnergyError, first_line
+from energy.errors import EnergyError, NoSensor, first_line
 from energy.metering.meters import recording
 from energy.power import checks
 from energy.power.integrate import mean_power
@@ -29,6 +29,7 @@ class Diagnosis:
     average_s: float | None = None
     flags: tuple[str, ...] = ()
     facts: Facts | None = None
+    is_there: bool = True  # False for a sensor that the machine lacks, as against one that fails
 
 
 def versions() -> Facts:
@@ -92,5 +93,7 @@ def try_meter(name: str, settings: Settings) -> Diagnosis:
 
 def _failure(name: str, error: Exception) -> Diagnosis:
     if isinstance(error, EnergyError):
-        return Diagnosis(name, False, error.cause, error.remedy)
+        return Diagnosis(
+            name, False, error.cause, error.remedy, is_there=not isinstance(error, NoSensor)
+        )
     return Diagnosis(name, False, f"{type(error).__name__}: {first_line(error)}.", "Report this.")

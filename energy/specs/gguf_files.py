@@ -1,4 +1,4 @@
-"""From what a user calls a GGUF model to its files: a path, a part of a split file, REPO:QUANT."""
+"""From what a user calls a GGUF model to its files: a file or a part, a folder, REPO:QUANT."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from energy.errors import EnergyError, NotHere, UsageError
+from energy.specs.downloads import announce_download
 from energy.specs.hub_errors import fetching
 from energy.specs.revisions import hub_revision, split_revision, with_revision
 from energy.words import listed
@@ -25,7 +26,7 @@ def is_gguf(model: str) -> bool:
         return True
     with suppress(OSError, ValueError):
         if (path := _path(model)).exists():
-            return path.is_file() and has_magic(path)
+            return has_magic(path) if path.is_file() else bool(_in_folder(path))
     named = _ON_HUB.fullmatch(model)
     return bool(named and (named[2] or named[1].lower().endswith("-gguf")))
 
@@ -47,6 +48,11 @@ def hub_name(model: str) -> tuple[str, str] | None:
 def local_files(model: str) -> list[Path]:
     """Every part of a model on this machine, in order, as absolute paths."""
     path = _path(model)
+    if inside := _in_folder(path):
+        if len(inside) > 1:
+            cause = f"{model} holds {len(inside)} GGUF models."
+            raise UsageError(cause, f"Add the file to the path: {listed(inside, 'or')}.")
+        path /= inside[0]
     if not os.path.isfile(path):  # noqa: PTH113 (never raises)
         what = "is not a file" if os.path.lexists(path) else "does not exist"
         raise NotHere(f"{model} {what}.", _EXAMPLE)
@@ -80,25 +86,35 @@ def _path(model: str) -> Path:
     return Path(os.path.expanduser(model)).absolute()  # noqa: PTH111 (never raises)
 
 
+def _in_folder(path: Path) -> list[str]:
+    """The first part of each model, unless the folder has weights for another engine too."""
+    with suppress(OSError, ValueError):
+        names = [file.name for file in path.iterdir()]
+        if not any(name.endswith((".safetensors", ".bin")) for name in names):
+            return sorted(parts[0] for parts in models_among(names).values())
+    return []
+
+
 def _parts_of(file: str) -> list[str]:
     if not (part := _PART.search(file)):
         return [file]
     return [_PART.sub(f"-{n + 1:05}-of-{part[2]}", file) for n in range(int(part[2]))] or [file]
 
 
-def _models(files: Iterable[str]) -> dict[str, list[str]]:
+def models_among(files: Iterable[str]) -> dict[str, list[str]]:
     """The parts of each model, by its stem. One file is preferred to the same model in parts."""
-    weights = (f for f in files if f.lower().endswith(".gguf") and "mmproj" not in f.lower())
+    # macOS leaves a ._ file beside each on a disk of another system.
+    weights = (f for f in files if re.fullmatch(r"(?!\._|.*mmproj).*\.gguf", f, re.IGNORECASE))
     return {stem_of(file): _parts_of(file) for file in sorted(weights, key=len, reverse=True)}
 
 
-def _quant_of(stem: str) -> str:
+def quant_of(stem: str) -> str:
     return found[1] if (found := _QUANT.search(stem)) else stem.rpartition("/")[2]
 
 
 def _matching(models: Iterable[str], quant: str) -> list[str]:
     """QUANT is a file's quantisation or, where two files share that, the end of its name."""
-    exact = [stem for stem in models if _quant_of(stem).lower() == quant.lower()]
+    exact = [stem for stem in models if quant_of(stem).lower() == quant.lower()]
     ending = re.compile(rf"(?<![^-./]){re.escape(quant)}$", re.IGNORECASE)
     return (exact or list(filter(ending.search, models))) if quant else []
 
@@ -111,9 +127,9 @@ def _cached(repo: str, quant: str, revision: str) -> list[Path]:
         for cached in (one for found in repos for one in found.revisions):
             if revision in (cached.commit_hash, *cached.refs):
                 folder = cached.snapshot_path
-                models = _models(f.relative_to(folder).as_posix() for f in folder.rglob("*"))
+                models = models_among(f.relative_to(folder).as_posix() for f in folder.rglob("*"))
                 match _matching(models, quant):
-                    case [stem] if _quant_of(stem).lower() in quant.lower():
+                    case [stem] if quant_of(stem).lower() in quant.lower():
                         parts = [folder / name for name in models[stem]]
                         return parts if all(part.is_file() for part in parts) else []
     return []
@@ -122,16 +138,17 @@ def _cached(repo: str, quant: str, revision: str) -> list[Path]:
 def _downloaded(repo: str, quant: str, revision: str | None) -> list[Path]:
     from huggingface_hub import hf_hub_download, list_repo_files
 
-    models = _models(list_repo_files(repo, revision=revision))
+    models = models_among(list_repo_files(repo, revision=revision))
     if not models:
         raise UsageError(f"{repo} has no GGUF file.", _EXAMPLE)
     match _matching(models, quant):
         case [stem]:
+            announce_download(with_revision(repo, revision), models[stem])
             paths = (hf_hub_download(repo, name, revision=revision) for name in models[stem])
             return [Path(path).absolute() for path in paths]
         case []:
             cause = f"has no {quant} file" if quant else "needs a quantisation"
-            choices = {_quant_of(stem) for stem in models}
+            choices = {quant_of(stem) for stem in models}
         case several:
             cause = f"has {len(several)} {quant} files"
             choices = {stem.rpartition("/")[2] for stem in several}

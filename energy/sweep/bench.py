@@ -33,6 +33,8 @@ def loaded(
 ) -> Iterator[Bench]:
     """The meters and the hold come first, so that a refusal need not wait for a download."""
     say = cache(observer.say)  # each message once
+    if backend.note:
+        say(backend.note)
     with ExitStack() as stack:
         engine = stack.enter_context(closing(backend.engine(settings)))
         stack.enter_context(awake())

@@ -9,6 +9,7 @@ from energy.errors import UsageError
 from energy.metering.meters import check_meters
 from energy.settings import Settings
 from energy.settings.options import OPTIONS, option_name
+from energy.sweep.apps import routed
 from energy.words import listed
 from energy.workloads import SERVE, workload_of
 
@@ -16,6 +17,7 @@ from energy.workloads import SERVE, workload_of
 def resolve(given: Mapping[str, Any], ask_engine: bool = True) -> tuple[Backend, Settings]:
     """For options from `parse_options`. The backend that it gives starts the chosen engine."""
     check_meters(given.get("meter", ()))
+    given, note = routed(given) if ask_engine else (given, "")
     name = given.get("backend", "auto")
     if name == "auto":
         chosen = (b.name for b in loadable("backend").values() if b.chosen_by in given)
@@ -48,7 +50,8 @@ def resolve(given: Mapping[str, Any], ask_engine: bool = True) -> tuple[Backend,
             )
     defaults = {**backend.defaults, "workload": workload, "model": backend.models[workload]}
     settings = Settings(**defaults | dict(given))
-    return backend, replace(settings, backend=backend.name, engine=backend.engine_name)
+    settings = replace(settings, backend=backend.name, engine=backend.engine_name)
+    return replace(backend, note=note), settings
 
 
 def with_engine(backend: Backend, kind: EngineKind | None, workload: str | None) -> Backend:

@@ -13,6 +13,7 @@ from energy.store import place
 from energy.store.folder import read_manifest
 from energy.store.lock import locked
 from energy.sweep import resume
+from energy.sweep.apps import FileRefused, find_app_model, may_be_served, server_backend
 from energy.sweep.child import call_in_child
 from energy.sweep.choice import resolve
 from energy.sweep.observer import Observer
@@ -63,7 +64,8 @@ def run_job(
             assert job.folder
             observer.say("This run is complete; nothing is measured again.")
             return job.folder
-        if not session.manifest and job.given.get("backend", "auto") == "auto":
+        chosen = not session.manifest and job.given.get("backend", "auto") == "auto"
+        if chosen and not session.backend.note:
             observer.say(f"Using the {session.backend.name} backend.")
         own_process = own_process or session.backend.own_process
         while True:
@@ -80,10 +82,23 @@ def run_job(
 def _run(job: Job, observer: Observer, session: Session | None = None) -> Ending:
     """The lock comes before the model, or a second start would load it beside the first's work."""
     if not job.folder:  # a new one will be named for what was loaded
-        return (session or Session(*resolve(job.given), None)).run(observer)
+        return _measured(job, session or Session(*resolve(job.given), None), observer)
     with locked(job.folder):
         session = job.session()  # another process may have gone on before we had the lock
-        return session.run(observer) if session else Ending(job.folder)
+        return _measured(job, session, observer) if session else Ending(job.folder)
+
+
+def _measured(job: Job, session: Session, observer: Observer) -> Ending:
+    """Only loading it shows whether an engine can run an app's file."""
+    try:
+        return session.run(observer)
+    except FileRefused as error:
+        model = find_app_model(session.settings.model or "")
+        if session.manifest or not (model and model.url and may_be_served(job.given)):
+            raise
+        observer.say(error.cause.partition(" Its log ends")[0])
+    served = {**job.given, "backend": server_backend().name}
+    return Session(*resolve(served), session.folder).run(observer)
 
 
 @contextmanager

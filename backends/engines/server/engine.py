@@ -76,4 +76,5 @@ def placed(
     if not local and (target.presumed or not target.gpu_uuids):
         return server, frozenset()  # it may well pass requests on to the machines that are metered
     raised = {"unmetered_gpus": not whole, "partial_offload": 0 < (share_on_gpu or 0) < 1}
-    return target, frozenset(name for name in raised if raised[name])
+    flags = frozenset(name for name in raised if raised[name])
+    return replace(target, stated=on_gpu is not None), flags

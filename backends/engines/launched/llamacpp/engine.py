@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from energy import machine
 from energy.backend import Description, Facts, Pace, Visit, Window, report_loading
-from energy.errors import EnergyError, TooLarge
-from energy.settings import Settings
+from energy.errors import EnergyError, TooLarge, UsageError
+from energy.settings import Settings, private
 from energy.specs.devices import find_device
 from energy.specs.gguf import open_gguf
 from energy.specs.gguf_files import hub_name, local_files
+from energy.specs.revisions import split_revision
+from energy.sweep.apps import find_app_model, with_way_to_serve
 
 from .... import mac
 from ...probe import cpu_bandwidth_gb_s
@@ -38,12 +40,25 @@ class LlamaEngine(LaunchedEngine):
         self._command = CommandLine(self.build, settings)
         self._wanted_slots = slots.wanted_slots(settings, self._command)
         self._gpus, self.environment = placed(self.build, settings, self.environment)
-        if not hub_name(settings.model or ""):
-            local_files(settings.model or "")
+        self._app = find_app_model(settings.model or "")
+        self._source = self._app.gguf_file() if self._app else settings.model or ""
+        if not hub_name(self._source):
+            local_files(self._source)
         self._segment_s: float | None = None  # at batch 1, if the model cannot be rewound
 
+    def load(self) -> Description:
+        try:
+            return super().load()
+        except EnergyError as error:
+            if not self._app or isinstance(error, UsageError | TooLarge):
+                raise
+            raise with_way_to_serve(error, self._app) from None
+
     def launch(self) -> None:
-        self._model = open_gguf(self.settings.model or "")
+        self._model = open_gguf(self._source)
+        if self._app:  # Ollama's files are named by their digests
+            name = private.model_name(split_revision(self._app.name)[0])
+            self._model = replace(self._model, name=name)
         served_tokens = self.serving.context_tokens if self.serving else None
         self._size = slots.SlotSize(self.settings, self._command, self._model, served_tokens)
         probed = not self._gpus and not find_device(machine.cpu_name())

@@ -3,6 +3,7 @@
 from energy.backend import EngineKind
 from energy.settings import Settings
 from energy.specs.gguf_files import gguf_files, is_gguf
+from energy.sweep.apps import find_app_model
 from energy.workloads import DECODE, PREFILL, REQUEST, SERVE
 
 from ....catalog import SERVER, lazy
@@ -12,7 +13,8 @@ _HERE = ".engines.launched.llamacpp"
 
 
 def _fetch(settings: Settings) -> None:
-    gguf_files(settings.model or DEFAULT_MODEL)
+    if not find_app_model(model := settings.model or DEFAULT_MODEL):
+        gguf_files(model)
 
 
 LLAMA_CPP = EngineKind(
@@ -26,4 +28,5 @@ LLAMA_CPP = EngineKind(
     claims=is_gguf,
     detect=lazy(f"{_HERE}.build", "detect"),
     fetch=_fetch,
+    app_models=lazy(".apps", "models"),
 )
