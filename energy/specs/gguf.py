@@ -52,7 +52,7 @@ def open_gguf(model: str) -> GgufModel:
     if value("split.count") > len(parts):
         raise EnergyError(
             f"{paths[0].name} is one of {value('split.count')} parts.",
-            "Give each its first name again, as in NAME-00001-of-00002.gguf.",
+            "Restore the parts' original names, as in NAME-00001-of-00002.gguf.",
         )
     architecture = value("general.architecture", "")
     prefix = f"{architecture}."
@@ -123,7 +123,9 @@ def _read(path: Path) -> gguf.GGUFReader:
             raise EnergyError(f"{path.name} is not a GGUF file.", _AGAIN)
         return _Reader(path)
     except OSError as error:
-        raise EnergyError(f"Cannot read {path.name}: {error.strerror}.", "Check it.") from None
+        raise EnergyError(
+            f"Cannot read {path.name}: {error.strerror}.", "Check its permissions."
+        ) from None
     except (ValueError, LookupError, OverflowError, struct.error) as error:
         if re.search("GGMLQuantizationType|version", str(error)):
             raise EnergyError(

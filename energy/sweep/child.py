@@ -72,7 +72,7 @@ def call_in_child(
     how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     raise ending.get("raised") or EnergyError(
         f"The run's process {how}.",
-        "See its last words above. Without any, the system most likely ran out of memory.",
+        "See its output above. If there is none, the system most likely ran out of memory.",
     )
 
 

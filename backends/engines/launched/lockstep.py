@@ -95,6 +95,6 @@ class LockStep(ABC):
             if abs(excess) > self.rounding(self.before[name] + counted[name]):
                 raise EnergyError(
                     f"{self.server.name} counted {counted[name]:,.0f} {name} at batch {batch}, "
-                    f"where lock-step has {expected:,}.",
+                    f"but there should be {expected:,}.",
                     f"Check each --engine-option. {USE_SERVE}",
                 )

@@ -30,14 +30,14 @@ _HEALTH_S = 2.0
 _TAIL_BYTES = 1 << 16
 _PROGRESS_BYTES = 4 << 20
 _IDLE_SHARE = 0.002  # of a core: what a server spends on its timers when it does no work
-_IF_STUCK = "Mend what the log names, or raise --timeout."
+_IF_STUCK = "Fix what its log reports, or raise --timeout."
 
 
 class ServerDied(EnergyError):
     """The server's process ended. Its engine may find a better explanation in `log`."""
 
     def __init__(self, name: str, status: int, log: str) -> None:
-        remedy = "Mend what the log names, then run it again."
+        remedy = "Fix what its log reports, then run it again."
         if status == -9:
             remedy = "Unless someone stopped it, the system ran out of memory: free some."
         super().__init__(f"{name} {ending(status)}.{quoted(log)}", remedy)
@@ -119,7 +119,7 @@ class LaunchedServer:
             )
         except NETWORK_ERRORS:
             self.check_alive(wait_s=5)  # its sockets close before its status is known
-            raise self._failure("broke off an answer", "Mend what the log names.") from None
+            raise self._failure("broke off an answer", "Fix what its log reports.") from None
         if status != 200:
             self.check_alive(wait_s=0.2)
             raise ErrorResponse(self.name, status, answer.decode(errors="replace"))

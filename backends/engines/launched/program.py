@@ -106,7 +106,7 @@ def remedy_for(reserved: Mapping[str, str], *names: str) -> str | None:
 
 
 def reserved_option(key: str, remedy: str) -> UsageError:
-    return UsageError(f"--engine-option {key} would change what the protocol sets.", remedy)
+    return UsageError(f"--engine-option {key} cannot be given: the measurement sets it.", remedy)
 
 
 def unsuited(cause: str) -> EnergyError:

@@ -132,7 +132,7 @@ class LlamaEngine(LaunchedEngine):
     def _holding(self, batch: int | None) -> Iterator[None]:
         """Work at this batch size, or without one under an arrival rate."""
         each = 1 if self._segment_s is None else 2
-        why = "" if each == 1 else " This model cannot be rewound, so each takes two slots."
+        why = "" if each == 1 else " This model's state cannot be reset, so each takes two slots."
         if batch and batch > (most := slots.MOST_SLOTS // each):
             raise TooLarge(f"llama.cpp runs at most {most} sequences at once.{why}")
         if batch and batch > (most := self._slots // each):
@@ -154,7 +154,7 @@ class LlamaEngine(LaunchedEngine):
         )
 
     def _start_with_spares(self, window_s: float) -> Description:
-        report_loading("Starting again with spare slots, since this model cannot be rewound")
+        report_loading("Restarting with more slots, since this model's state cannot be reset")
         self.server.close()  # so that its memory counts as free
         self._spares_for_s, groups = window_s, groups_needed(window_s, self._segment_s or 0)
         self._start_largest(slots.with_spares(self.settings, groups))

@@ -87,7 +87,7 @@ class SlotSize:
         if (least := weights + wanted[-1] * slot) > free:
             raise TooLarge(
                 f"The weights and the smallest batch take {least / 1e9:,.1f} GB, "
-                f"but only {free / 1e9:,.1f} GB can be had.",
+                f"but only {free / 1e9:,.1f} GB is free.",
                 memory_remedy(gpus),
             )
         # Slots that the sweep can do without, as `auto` may, take only half of what is left.

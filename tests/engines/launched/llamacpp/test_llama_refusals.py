@@ -51,7 +51,7 @@ def test_options_are_spelled_as_this_build_wants_them(llama_server):
     ],
 )
 def test_no_name_of_a_flag_overrides_the_protocol(llama_server, key):
-    with pytest.raises(UsageError, match="would change what the protocol sets"):
+    with pytest.raises(UsageError, match="cannot be given: the measurement sets it"):
         flags_for(f"{key}=1")
 
 
@@ -80,7 +80,7 @@ def test_an_unknown_architecture_is_named(engine):
 
 def test_a_model_that_would_swap_is_refused_before_it_is_loaded(engine, monkeypatch):
     monkeypatch.setattr(machine, "free_memory_bytes", lambda: 400_000)
-    with pytest.raises(TooLarge, match="can be had"):
+    with pytest.raises(TooLarge, match="GB is free"):
         engine().load()
 
 

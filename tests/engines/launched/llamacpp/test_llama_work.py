@@ -167,7 +167,7 @@ def test_a_sliding_window_is_rewound_while_the_cache_holds_the_whole_context(eng
 def test_one_step_too_many_is_refused(engine, visit, gpu_build):
     llama = engine(engine_path=gpu_build(extra_steps=1))
     llama.load()
-    with pytest.raises(EnergyError, match=r"counted \d+ steps at batch 2, where lock-step has"):
+    with pytest.raises(EnergyError, match=r"counted \d+ steps at batch 2, but there should be"):
         llama.window(visit(2))
 
 
