@@ -12,13 +12,15 @@ import typer
 import energy
 from energy import backend
 from energy.cli.app import app
+from energy.flags import FLAGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
     ROOT / "CHANGELOG.md",
-    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "runs/reference/README.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
 ]
 
 
@@ -73,10 +75,13 @@ def test_only_the_commands_print():
     }
 
 
-def test_the_manuals_tables_are_those_of_the_declarations():
+def test_the_manuals_tables_and_output_are_what_scripts_update_docs_writes(cli):
     updated = runpy.run_path(str(ROOT / "scripts/update-docs"))["updated"]
-    assert "`--engine-option KEY=VALUE`" in updated(ROOT / "docs/commands.md")
-    assert [page.name for page in PAGES if updated(page) != text(page)] == []
+    for page in PAGES:
+        assert updated(page, lambda *words: cli(*words).stdout) == text(page), page.name
+    assert "`--engine-option KEY=VALUE`" in text("docs/reference/commands.md")
+    results = text("docs/reference/results.md")
+    assert [name for name in (*FLAGS, *energy.load().columns) if f"`{name}`" not in results] == []
 
 
 def test_the_manual_names_every_option():
@@ -87,20 +92,30 @@ def test_the_manual_names_every_option():
             assert option in manual
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *sorted(ROOT.glob("analysis/*.ipynb"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
+)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text(page)):
         path = page.parent / target if target else page
-        assert path.exists()
+        assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", text(path), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_pages_that_the_source_and_the_examples_name_exist():
+    files = [*ROOT.glob("energy/**/*.py"), *ROOT.glob("backends/**/*.py"), *ROOT.glob("examples/*")]
+    named = {page for file in files for page in re.findall(r"(?<!/)docs/[\w/-]+\.md", text(file))}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
 @pytest.mark.slow
 def test_the_example_backend_runs(monkeypatch):
     example = {}
-    exec(re.search(r"```python\n(.*?)```", text("docs/backends.md"), re.S)[1], example)
+    exec(re.search(r"```python\n(.*?)```", text("docs/developers/backends.md"), re.S)[1], example)
     plugins = {"sleepy": example["SLEEPY"], "steady": example["SteadyMeter"]}
     monkeypatch.setattr(backend, "load_plugin", lambda kind, name: plugins[name])
     results = energy.run("sleepy", batch=2, repeats=1, window=0.2)

@@ -17,7 +17,7 @@ from energy.cli.app import app
 from energy.flags import FLAGS
 
 RELEASED = Path(__file__).parent / "data" / "released.txt"
-# What the example in docs/backends.md imports. Its test runs that example.
+# What the example in docs/developers/backends.md imports. Its test runs that example.
 PLUG_IN_NAMES = {
     "energy.backend": "Backend Conditions Description Engine EngineKind Meter MeterTraits Target",
     "energy.errors": "EnergyError NoSensor TooLarge",
@@ -60,6 +60,6 @@ def is_shown(line, manual):
 
 
 if __name__ == "__main__":
-    manual = "".join(page.read_text() for page in RELEASED.parents[2].glob("docs/*.md"))
+    manual = "".join(page.read_text() for page in RELEASED.parents[2].glob("docs/**/*.md"))
     lines = {*RELEASED.read_text().splitlines(), *(o for o in offered() if is_shown(o, manual))}
     RELEASED.write_text("".join(f"{line}\n" for line in sorted(lines)))

@@ -9,7 +9,7 @@ import energy
 from energy.store.folder import read_manifest
 from energy.sweep import choice
 
-MANUAL = Path(__file__).parents[3] / "docs" / "backends.md"
+MANUAL = Path(__file__).parents[3] / "docs/developers/backends.md"
 
 
 def test_the_manuals_example_is_measured_and_ended(llama_server, tiny_gguf, monkeypatch):
