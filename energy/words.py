@@ -109,6 +109,17 @@ def item(workload: str) -> str:
     return workload_of(workload).item
 
 
+def engine_name(engine: str, others: Iterable[object] = ()) -> str:
+    """The program, with only as much of its code path as tells it from these other engines."""
+    program, _, path = engine.partition("/")
+    paths = {own for name, _, own in (str(e).partition("/") for e in others) if name == program}
+    if not path or not (rivals := [own.split("+") for own in paths - {path}]):
+        return program
+    parts = path.split("+")
+    own = [part for part in parts if not all(part in rival for rival in rivals)]
+    return f"{program} ({', '.join(own or parts[:1])})"
+
+
 def listed(names: Iterable[str], last: str = "and") -> str:
     *most, final = names
     return f"{', '.join(most)} {last} {final}" if most else final

@@ -1,22 +1,32 @@
 """How far a run or a study is: a bar in a terminal, and plain lines in a log."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 
+from rich.console import Group
+from rich.live import Live
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
+from rich.text import Text
 
 from energy.cli.printing import err, say
 from energy.sweep.observer import Observer
 from energy.words import duration, plain
+
+LOG_EVERY_S = 60
 
 
 class ProgressBar(Observer):
     """Redrawn between windows, never by a timer: drawing would cost energy inside them."""
 
     def __init__(self) -> None:
-        self._bar = Progress(
+        self._live = Live(console=err, auto_refresh=False, transient=True)
+
+    def draw(self, *bars: tuple[str, int, int, str], above: Sequence[str] = ()) -> None:
+        """Each bar has a text, how much is done of how much, and that in words."""
+        table = Progress(
             TextColumn(
                 "{task.description}", markup=False, table_column=Column(ratio=3, no_wrap=True)
             ),
@@ -24,30 +34,27 @@ class ProgressBar(Observer):
             TextColumn("{task.fields[count]}"),
             console=err,
             auto_refresh=False,
-            transient=True,
             expand=True,
         )
-
-    def draw(self, *lines: tuple[str, int, int, str]) -> None:
-        """Each line has a text, how much is done of how much, and that in words."""
-        while len(self._bar.tasks) < len(lines):
-            self._bar.add_task("", count="")
-        for task, (text, done, total, count) in zip(self._bar.task_ids, lines, strict=True):
-            self._bar.update(
-                task, description=plain(text), completed=done, total=total, count=count
-            )
-        self._bar.start()
-        self._bar.refresh()
+        for text, done, total, count in bars:
+            table.add_task(plain(text), completed=done, total=total, count=count)
+        self._live.update(Group(*(Text(plain(line)) for line in above), table))
+        self._live.start()
+        self._live.refresh()
 
     def close(self) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
+        if self._live.is_started:
+            self._live.stop()
 
 
 class RunProgress(ProgressBar):
+    """After loading, it leaves nothing on a terminal, and about a line a minute in a log."""
+
     def __init__(self) -> None:
         super().__init__()
         self._first: tuple[float, int] | None = None
+        self._steps: list[str] = []  # on a terminal, only those since the last bar
+        self._logged_s = -math.inf
         self.folder: Path | None = None
 
     def writing(self, folder: Path) -> None:
@@ -58,9 +65,7 @@ class RunProgress(ProgressBar):
 
     def doing(self, activity: str, done: int = 0, total: int | None = None) -> None:
         if total is None:
-            say(f"{activity}...")
-            self._first = None
-            return
+            return self._step(f"{activity}...")
         began_s, first = self._first = self._first or (perf_counter(), done)
         count = f"{done}/{total}"
         if done > first:
@@ -68,8 +73,20 @@ class RunProgress(ProgressBar):
             count += f", {seconds // 60}:{seconds % 60:02} left"
         if err.is_terminal:
             self.draw((activity, done, total, count))
-        else:
+            self._steps.clear()
+        elif perf_counter() >= self._logged_s + LOG_EVERY_S:
+            self._logged_s = perf_counter()
             say(f"{activity} ({count})")
+
+    def _step(self, text: str) -> None:
+        # Until there is a folder, a download or a request for a password may need the terminal.
+        if err.is_terminal and self.folder:
+            self._steps.append(text)
+            self.draw(above=self._steps)
+        elif text not in self._steps:
+            self._steps += [] if err.is_terminal else [text]
+            say(text)
+        self._first = None
 
 
 class StudyProgress(ProgressBar):

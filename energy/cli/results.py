@@ -40,12 +40,11 @@ def limits_document(limits: Mapping[str, Limit]) -> dict[str, object]:
 
 
 def print_summary(summary: Summary) -> None:
-    blocks = [labelled(summary.heading), *(_grid_lines(g) for g in summary.grids if g.headers)]
-    for block in filter(None, blocks):
-        print_lines([*block, ""])
+    print_lines([*labelled(summary.key), ""] if summary.key else [])
     print_lines(wrap(summary.finding), "bold")
-    if summary.details:
-        print_lines(["", *labelled(summary.details)])
+    tables = (_grid_lines(grid) for grid in summary.grids if grid.headers)
+    for block in filter(None, [labelled(summary.heading), *tables, labelled(summary.details)]):
+        print_lines(["", *block])
     if summary.flags:
         print_lines([""])
         print_flags(summary.flags)

@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from energy.cli.options import Format, FormatOption, option, setting, with_groups
-from energy.cli.printing import say
+from energy.cli.printing import print_lines, say
 from energy.cli.progress import RunProgress
 from energy.cli.results import limits_document, show
+from energy.dataset.rules import barring_flags
 from energy.errors import EnergyError
 from energy.findings.limits import find_limits
-from energy.report.html import write_run_page
-from energy.report.text.summary import summarise_run
+from energy.report.html import PAGE, write_run_page
+from energy.report.text.summary import summarise_briefly
+from energy.results.rows import Row, measured, rows_of
 from energy.settings.options import OPTIONS, parse_options
 from energy.store.derive import read_results
 from energy.store.folder import read_manifest
 from energy.store.place import how_to_resume
 from energy.sweep.job import Job, run_job
+from energy.words import command_line, plain
 
 
 def _field(name: str) -> tuple[str, Any, None]:
@@ -57,9 +60,21 @@ def _show(folder: Path, output: Format, given: Mapping[str, Any]) -> None:
     results = read_results(folder)
     if results.empty:
         return
-    limits = find_limits(results)
-    summary = summarise_run(
-        results, limits, read_manifest(folder), in_full=False, folder=folder, given=given
-    )
-    show(summary, results, output, folder, limits=limits_document(limits))
+    manifest, limits = read_manifest(folder), limits_document(find_limits(results))
+    show(summarise_briefly(results, manifest, folder, given), results, output, limits=limits)
+    lines = [f"Full report: {command_line('energy', 'report', folder)}", f"Plots: {folder / PAGE}"]
+    if _is_shareable(rows_of(results)):
+        lines.append(f"To contribute this run: {command_line('energy', 'share', folder)}")
+    if output is Format.table:
+        print_lines(["", *map(plain, lines)])
+    else:
+        for line in lines:
+            say(line)
     write_run_page(folder, results)
+
+
+def _is_shareable(rows: list[Row]) -> bool:
+    """Has some sensor given figures that the project's dataset would take?"""
+    priced = measured(rows, "j_per_token")
+    barred = {row["boundary"] for row in priced if barring_flags(row, shipped=True)}
+    return any(row["boundary"] not in barred for row in priced)

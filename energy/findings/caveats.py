@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from energy.findings.selection import key_text, some_of
 from energy.findings.setups import (
@@ -15,14 +15,14 @@ from energy.findings.setups import (
     with_facts,
 )
 from energy.flags import FLAGS, UNKNOWN_BIAS, flag_named, in_order
-from energy.results.columns import DEVICE_SETTINGS, LOADS
-from energy.results.rows import Row, by_run, first_known, flags_of, known
-from energy.words import count, item, listed
+from energy.results.columns import DEVICE_SETTINGS, LOADS, column_of
+from energy.results.rows import Row, by_run, first_known, flags_of, known, stated
+from energy.words import count, engine_name, item, listed
 from energy.workloads import workload_of
 
-UNLIKE_BOUNDARIES = "Boundaries differ, so these figures do not compare directly."
+UNLIKE_BOUNDARIES = "Not like for like: the meters cover different parts of the machine."
 ONE_RUN_EACH = (
-    "One run against one is never resolved: its interval is over rounds, and runs vary by more."
+    "With one run on each side, a difference may be chance: runs vary by more than their rounds."
 )
 
 # How much of the machine each boundary sees. Neither of gpu and chip contains the other.
@@ -33,11 +33,12 @@ _APPLES_CHIP = (
 )
 _EXPERTS = (
     "uses only some of its weights for a token, as a mixture of experts does. Model size counts "
-    "those, so the further experts that a batch reads fall in the remainder."
+    "those, so the other experts that a batch reads count under everything else."
 )
 # A fact is worth naming only among runs that agree in these, since they bring their own facts.
 _IMPLYING = ("engine", "device", "workload")
 _OF_THE_MODEL = ("model_revision", "model_files", "served_model", "compute_precision")
+_TELLING = ("workload", "precision", "engine")  # a plot gives their values, and names the rest
 _LENGTHS = {"prompt_tokens": "prompt", "new_tokens": "new"}
 
 
@@ -49,18 +50,33 @@ def caveats(a: Row, b: Row) -> list[str]:
 
 
 def among(runs: list[Row]) -> list[str]:
-    """For one row of each run: in full for two, and by name for more."""
-    if len(runs) == 2:
-        return caveats(*runs)
-    runs = with_facts(runs)
-    favours = f"{UNLIKE_BOUNDARIES} A meter that sees less of its machine favours its run."
-    return ([favours] if boundaries_of(runs)[1:] else []) + unshown_differences(runs, LOADS)
+    """For a plot, from one row of each run. Its legend has each run's marks and boundary."""
+    notes = [UNLIKE_BOUNDARIES] if boundaries_of(runs)[1:] else []
+    notes += unshown_differences(with_facts(runs), LOADS)
+    kinds = [workload_of(row["workload"]) for row in runs]
+    if any(kind.decode_only for kind in kinds) and any(kind.whole_requests for kind in kinds):
+        notes.append("Decode leaves out the prompt's energy, which favours it.")
+    marked = {flag.bias for flag in FLAGS.values() if flag.mark}
+    for text, rows in biases(runs).items():
+        who = listed(row["run_id"] for row in rows) if len(rows) < len(runs) else "Each run"
+        notes += [f"{who} {text}"] * (text not in marked)
+    return notes
 
 
 def unshown_differences(rows: list[Row], keys: Sequence[str]) -> list[str]:
     """What tells the rows apart besides these keys and the boundary, which has its own note."""
-    unlike = [f"{n} ({some_of((row[n] for row in rows), 4)})" for n in unlike_names(rows, keys)]
+    unlike = [
+        f"{name} ({some_of(_values(rows, name), 4)})" if name in _TELLING else spelled(name)
+        for name in unlike_names(rows, keys)
+    ]
     return [f"The runs also differ in {listed(unlike)}."] if unlike else []
+
+
+def spelled(name: str) -> str:
+    """A column or a fact of the set-up, in a sentence."""
+    words = {"n_devices": "number of devices", "prompt_tokens": "prompt length"}
+    words["new_tokens"] = "answer length"
+    return words.get(name) or column_of(name).label or name.replace("_", " ")
 
 
 def unlike_names(rows: list[Row], keys: Sequence[str]) -> list[str]:
@@ -81,22 +97,19 @@ def flag_note(name: str) -> str:
     return f"{name}: {flag_named(name).meaning}"
 
 
-def flag_notes(rows: list[Row]) -> list[str]:
-    """Each with the runs that have it, unless every row has."""
-    notes = []
-    for name in in_order(flags_of(*rows)):
-        flagged = [row["run_id"] for row in rows if name in flags_of(row)]
-        which = "" if len(flagged) == len(rows) else f" ({some_of(flagged, 3)})"
-        notes.append(f"{flag_note(name).removesuffix('.')}{which}.")
-    return notes
+def flag_notes(rows: list[Row], names: Iterable[str]) -> list[str]:
+    return [f"{flag_named(n).meaning[:-1]}{_share(n, rows, ' ({})')}." for n in in_order(names)]
 
 
 def flag_clause(name: str, rows: list[Row]) -> str:
-    """As part of a sentence, with the share of the runs that have it."""
+    """As part of a sentence."""
+    return f"{name}{_share(name, rows, ' in {}')} ({flag_named(name).meaning[:-1]})"
+
+
+def _share(name: str, rows: list[Row], form: str) -> str:
     runs = by_run(rows).values()
     flagged = sum(name in flags_of(*run) for run in runs)
-    share = f" in {count(flagged)} of {count(len(runs))} runs" if len(runs) > 1 else ""
-    return f"{name}{share} ({flag_named(name).meaning.removesuffix('.')})"
+    return form.format(f"{count(flagged)} of {count(len(runs))} runs") if len(runs) > 1 else ""
 
 
 def differences(a: Row, b: Row) -> list[str]:
@@ -104,13 +117,13 @@ def differences(a: Row, b: Row) -> list[str]:
     found = [_workloads(a, b), _lengths(a, b)]
     one, other = sorted((a["engine"], b["engine"]), key=len)
     if one not in (other, other.partition("/")[0]):  # a bare name only leaves the path unstated
-        found.append(f"Engines differ: {_pair(a, b, 'engine')}. {UNKNOWN_BIAS}")
+        found.append(f"Engines differ: {' against '.join(_values([a, b], 'engine'))}.")
     elif a["engine_options"] != b["engine_options"]:
         found.append(f"Engine options differ: {_pair(a, b, 'engine_options')}.")
     if _precision(a) != _precision(b):
         found.append(
-            f"Precisions differ: {_pair(a, b, 'precision')}. Fewer bits cost less, and count "
-            "under model size; the quality of the answers is not compared."
+            f"Precisions differ: {_pair(a, b, 'precision')}. Fewer bits take less energy; "
+            "the quality of the answers is not compared."
         )
     a, b = with_facts([a, b])
     limits = [n for n in DEVICE_SETTINGS if a["device"] == b["device"] and differ([a, b], n)]
@@ -132,7 +145,13 @@ def biases(rows: list[Row]) -> dict[str, list[Row]]:
 
 
 def _pair(a: Row, b: Row, name: str) -> str:
-    return " against ".join(row[name] or "not stated" for row in (a, b))
+    return " against ".join(_values([a, b], name))
+
+
+def _values(rows: list[Row], name: str) -> list[str]:
+    cells = [row[name] for row in rows]
+    names = (engine_name(cell, cells) if name == "engine" else cell for cell in cells)
+    return [key_text(cell) if stated(cell) else "not stated" for cell in names]
 
 
 def _precision(row: Row) -> str:
@@ -177,6 +196,12 @@ def boundaries_differ(a: Row, b: Row) -> str:
     return f"{text} The meter of {narrow} sees less of its machine, which favours it."
 
 
+def favoured_by_boundary(pairs: Iterable[tuple[Row, Row]]) -> list[str]:
+    """Only whom it favours, where that is known."""
+    texts = (boundaries_differ(a, b) for a, b in pairs)
+    return list(dict.fromkeys(t.partition(". ")[2] for t in texts if t and UNKNOWN_BIAS not in t))
+
+
 def _workloads(a: Row, b: Row) -> str:
     if a["workload"] == b["workload"]:
         return ""
@@ -185,7 +210,7 @@ def _workloads(a: Row, b: Row) -> str:
         return f"{text} They count different things, so only their savings compare."
     one, other = (workload_of(row["workload"]) for row in (a, b))
     if one.whole_requests == other.whole_requests or not (one.name and other.name):
-        return f"{text} {UNKNOWN_BIAS}"
+        return text
     decoder = a if one.decode_only else b
     return f"{text} {decoder['run_id']} leaves out prefill, which favours it."
 

@@ -23,7 +23,7 @@ TITLES = {
     "ceiling": "Throughput ceiling",
     "cheapest": "Cheapest batch",
     "overload": "Overload",
-    "fast_enough": "Fast enough",
+    "fast_enough": "Latency target",
 }
 _WAITS = {
     "ms_per_token": "ms a token",
@@ -111,7 +111,7 @@ def _needs(*columns: str) -> Limit:
 def _doubt(*rows: Row) -> str:
     """Speed has no interval of its own, but it varies whenever energy per token does."""
     wide = any(row["j_per_token_hi"] > (1 + WIDE) * row["j_per_token"] for row in rows)
-    return " These rows vary widely between rounds, so it may be chance." if wide else ""
+    return " The rounds vary widely, so this may be chance." if wide else ""
 
 
 def _linear_scaling(rows: list[Row]) -> Limit:
@@ -126,9 +126,9 @@ def _linear_scaling(rows: list[Row]) -> Limit:
         f"of its speed at {load_name(rows[0])}"
     )
     if "kernel_change" in flags_of(*rows):
-        keeps += "; a change of kernel is part of that"
+        keeps += "; part of that is from another kernel"
     elif "superlinear" in flags_of(*rows):
-        keeps += "; a smaller size was held back, so that is overstated"
+        keeps += "; something slowed a smaller size, so that is overstated"
     if at == held:
         return _at(rows[at], False, f"Not reached: {LARGER}. It holds to {keeps}.")
     return _at(rows[at], True, f"Breaks down at {keeps}.{_doubt(rows[0], rows[at])}")
@@ -179,11 +179,9 @@ def _cheapest(rows: list[Row]) -> Limit:
 def _overload(rows: list[Row]) -> Limit:
     over = [row for row in rows if "overloaded" in flags_of(row)]
     if not over:
-        return _at(rows[-1], False, f"Not reached: no rate up to {load_name(rows[-1])} is flagged.")
+        return _at(rows[-1], False, f"Not reached: the server kept up with {load_name(rows[-1])}.")
     rates = listed([rate(row["rate_per_s"]) for row in over])
-    text = (
-        f"The server is overloaded at {rates} requests/s, where latency grows as long as it runs."
-    )
+    text = f"The server is overloaded at {rates} requests/s, where its queue keeps growing."
     return _at(over[0], True, text)
 
 

@@ -43,7 +43,10 @@ def page(summary: Summary, plots: "PlotsByKind", methods: Methods) -> str:
             words = ". ".join(text.get_text().replace("\n", " ") for text in plot.texts)
             images.append((words, base64.b64encode(image.getvalue()).decode()))
     environment = jinja2.Environment(
-        autoescape=True, finalize=plain, trim_blocks=True, undefined=jinja2.StrictUndefined
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else plain(value),
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     template = files(__package__).joinpath("page.html.j2").read_text(encoding="utf-8")
     return environment.from_string(template).render(

@@ -79,7 +79,7 @@ def test_the_eight_gpu_server_tops_out_at_256(csv_file, said):
     )
     text = said("report", path, "--max-latency-s", 60)
     assert "About 4,000 tokens/s, reached at batch 256; beyond it only latency grows" in text
-    assert "Telling its cause needs peak_batch" in text
+    assert "Finding the cause needs peak_batch" in text
     assert "Batch 256 is the fastest within 60 s" in text
 
 

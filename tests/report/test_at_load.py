@@ -18,7 +18,7 @@ from fakes.arrivals import MACHINES, Machine
 
 MAC, RTX, H100 = "m5-pro-qwen2.5-7b", "rtx-5070-ti-laptop-qwen2.5-7b-p64", "h100-sxm-qwen3-8b-700w"
 LOAD = ("--rate", "2/min", "--new-tokens", 500)
-PAGE = (Path(__file__).parents[2] / "docs/load.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/hardware.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def saved(table, name="a"):
 
 
 def test_the_buyers_question_is_answered_in_under_25_lines_as_the_manual_shows(cli):
-    command, shown = re.search(r"```sh\n(.*?)```\s+```text\n(.*?)```", PAGE, re.DOTALL).groups()
+    command, shown = re.search(r"```console\n\$ (.*?[^\\])\n(.*?)```", PAGE, re.DOTALL).groups()
     words = shlex.split(command.replace("\\\n", ""))[1:]
     assert {MAC, RTX, H100} < set(words)
     assert cli(*words).stdout == shown
@@ -69,7 +69,7 @@ def test_the_break_even_is_a_sentence_and_a_point_on_the_plot(said):
     text = said("compare", saved(a), saved(b, "b"), *LOAD[:3], 100, "--html", "page.html")
     assert "break even at about 6 requests a minute: with less traffic A is cheaper" in text
     page = Path("page.html").read_text(encoding="utf-8")
-    assert "birth-death chain" in page and "Worked out from other loads" in page
+    assert "birth-death chain" in page and "Predicted from other loads" in page
     assert "PREDICTED" in page and "<b>$x$" not in page
     [axes] = analysis.plot_load(a, b, new_tokens=100, rate="2/min").axes
     assert [(one.get_text(), one.xy[0]) for one in axes.texts] == [
@@ -82,7 +82,7 @@ def test_the_break_even_is_a_sentence_and_a_point_on_the_plot(said):
 
 def test_without_a_rate_compare_says_that_the_machines_are_full(said):
     text = said("compare", MAC, "h100-llama3.1-8b")
-    assert "assumes full machines, which never wait: batch 16 on A and batch 512 on B" in text
+    assert "assumes machines that are always busy: batch 16 on A and batch 512 on B" in text
     assert "add --rate" in text
 
 
@@ -102,10 +102,10 @@ def test_apples_chip_is_not_like_another_makers(said):
         ((RTX,), "Prefill Left out"),
         ((RTX, "--prompt-tokens", 0), "None: decode alone"),
         ((RTX, "--prompt-tokens", 8000), "Measured at about 320 tokens, and 8,250 will cost more"),
-        ((MAC, "--idle-w", "2W", "--prompt-tokens", 0), "Only its sweep's own"),
+        ((MAC, "--idle-w", "2W", "--prompt-tokens", 0), "As measured (length unknown)"),
         (
             ("dgx-spark-qwen3.6-35b-a3b", "--idle-w", 9, "--prompt-tokens", 900),
-            "proportion, not 900",
+            "with the answer, not 900",
         ),
         ((RTX, "--max-latency-s", 2), "No number of devices is fast enough"),
         ((RTX,), "21.7 W (no model loaded)"),
@@ -159,7 +159,7 @@ def test_a_run_takes_those_spellings_and_its_report_shows_idle_power(said):
     said("run", "--backend", "fake", "--rate", "61/min,7200/h", "--repeats", 2, "--out", "run")
     assert list(energy.load("run")["rate_per_s"]) == approx([61 / 60, 2], rel=1e-5)
     text = said("report", "run")
-    assert re.search(r"Idle power 10.0 W.* cost [\d.]+ mJ at 1.017 requests/s and", text)
+    assert re.search(r"Idle power 10.0 W.* costs [\d.]+ mJ at 1.017 requests/s and", text)
     said("run", "--resume", "run", "--rate", "61/min,2", "--repeats", 3)
 
 
@@ -185,7 +185,7 @@ def test_speed_alone_gives_latency_and_an_estimate_no_bill(document, said):
     path = saved(sweep.assign(flags="estimated"))
     [row] = document("report", path, *LOAD, "--price-per-kwh", 1)["at_load"]
     assert row["j_per_token"] > 0 and row["cost_per_month"] is None
-    assert "by estimate" in said("report", path, *LOAD)
+    assert said("report", path, *LOAD).startswith("ESTIMATED, not measured: at 2 requests a")
 
 
 def test_a_watched_servers_terms_give_the_prefill(document, said):

@@ -38,9 +38,9 @@ def test_two_unknown_batches_bound_nothing():
 
 def test_the_output_names_each_difference_with_its_bias(said):
     text = said("compare", LAPTOP, SERVER)
-    assert "costs 11.4× one on B" in text
-    assert "batching is at least 58× and the remainder at most 1.6×" in text
-    assert "system against wall. The meter of A sees less of its machine, which favours it" in text
+    assert "costs 11.4× as much as on B" in text
+    assert "A's) at least 58 × everything else at most 1.6" in text
+    assert "The meter of A sees less of its machine, which favours it" in text
     assert "A leaves out prefill, which favours it" in text
     assert "llama.cpp against TensorRT-LLM" in text
     assert "Q4_0 against fp4" in text
@@ -99,7 +99,7 @@ def test_an_estimate_is_named_as_one(said, csv_file):
 
 def test_runs_are_picked_from_one_table_in_the_order_asked(said, csv_file):
     path = csv_file(run_id=["x", "y", "z"], batch=1, j_per_token=[1, 2, 3])
-    assert "costs 3.00× one on B" in said("compare", path, "--run", "z", "--run", "x")
+    assert "costs 3.00× as much as on B" in said("compare", path, "--run", "z", "--run", "x")
 
 
 @pytest.mark.parametrize(
@@ -120,9 +120,12 @@ def test_wrong_options_are_named(cli, arguments, named):
 
 def test_unlike_boundaries_come_before_the_ratio(said):
     text = said("compare", LAPTOP, SERVER)
-    assert text.index("the boundaries differ") < text.index("11.4")
+    assert text.index("Not like for like") < text.index("11.4")
     finding = json.loads(said("compare", LAPTOP, SERVER, "--format", "json"))["finding"]
-    assert finding.startswith("Boundaries differ: system against wall.")
+    assert finding.startswith("Not like for like (system against wall): each token on A")
+    assert (
+        text.index(f"B {SERVER} (measured by others)") < text.index(finding) < text.index("Watts")
+    )
 
 
 def test_each_side_has_its_second_sequence_and_batch_8_saving(said, csv_file):
@@ -141,7 +144,9 @@ def test_no_crossover_is_stated_within_the_intervals(said, csv_file, table):
         a, b = sweep(table, "a", 1, 0.2, spread), sweep(table, "b", 1.03, 0.19, spread)
         assert len(crossovers(a, b)) == found
     a, b = sweep(partial(csv_file, "a"), "a", 1, 0.2, 0.05), sweep(csv_file, "b", 2, 0.19, 0.05)
-    assert "None: A is cheaper at batch 1; elsewhere it is not resolved." in said("compare", a, b)
+    assert "None: A is cheaper at batch 1; elsewhere it is within the noise." in said(
+        "compare", a, b
+    )
 
 
 def test_a_crossover_without_intervals_is_said_to_lack_them(said):
@@ -162,7 +167,7 @@ def test_a_latency_target_chooses_each_runs_load(cli, said, servers):
     text = said("compare", *servers, "--max-latency-s", 5, "--price-per-kwh", 0.5)
     assert "A tp4 wall 8 7.20 3.00 (of 40) B tp8 wall 64 3.60 4.00" in text
     assert "A 8 2.00 1.00 B 64 1.00 0.500" in text  # kWh and cost of a million tokens
-    assert "costs 2.00× one on B" in text
+    assert "costs 2.00× as much as on B" in text
     assert cli("compare", *servers, "--max-latency-s", 5, "--at", 1).returncode == 2
 
 
@@ -196,8 +201,15 @@ def test_a_flag_that_biases_a_run_is_a_caveat(table, flag):
 def test_a_remark_about_every_run_is_made_once(said, csv_file):
     runs = {"run_id": list("aabbcc"), "batch": [1, 2] * 3, "j_per_token": [2, 1] * 3}
     text = said("compare", csv_file(**runs, boundary="gpu", flags="estimated"))
-    for remark in ("is an estimate", "ESTIMATED", "the GPU board", "No larger batch"):
+    for remark in ("is an estimate", "the GPU board", "No larger batch"):
         assert text.count(remark) == 1
+    assert text.startswith("A a (ESTIMATED, not measured) B b (ESTIMATED, not measured)")
+
+
+def test_runs_at_unlike_sizes_are_also_held_against_each_other_at_one_size(said, csv_file):
+    a = csv_file("a", batch=[1, 16], j_per_token=[4, 1])
+    b = csv_file("b", batch=[1, 16, 512], j_per_token=[9, 4, 0.5])
+    assert "2.00× as much as on B, or 0.250× with both at batch 16." in said("compare", a, b)
 
 
 @pytest.mark.parametrize("model", ["Qwen/Qwen2.5-1.5B-Instruct-GGUF", "qwen2.5-1.5b-instruct-q4_0"])

@@ -84,8 +84,8 @@ def test_a_paper_figure_fits_a_column_in_truetype_with_its_caption_beside_it(sai
     assert b"/FontFile2" in pdf
     assert b"/Type3" not in pdf
     caption = (tmp_path / "figure.caption.txt").read_text(encoding="utf-8")
-    assert caption.startswith("Energy per token against batch size. m. 8 new tokens. Boundary gpu")
-    assert "estimated: Energy is estimated" in caption
+    assert caption.startswith("Energy per token against batch size. m. 8 new tokens. Covers the")
+    assert "Energy is estimated from CPU time" in caption
 
 
 def test_a_paper_figure_keeps_only_the_marks_of_origin(two):

@@ -48,7 +48,7 @@ def test_the_energy_plot_draws_the_tables_figures_with_unit_and_boundary(table):
     bar = axes.collections[-1].get_segments()[0]
     assert bar[:, 1] == pytest.approx([400 - 127.06, 400 + 127.06], abs=0.01)  # t(1) is 12.706
     assert axes.get_ylabel() == "Energy per token (mJ)"
-    assert "gpu: the GPU board" in words(plot)
+    assert "the GPU board with its memory, not the host (gpu)" in words(plot)
 
 
 def test_tokens_and_images_share_a_plot_only_as_shares(table):
@@ -76,16 +76,20 @@ def test_a_plot_of_three_runs_names_what_they_share_and_what_differs(table):
     common = {"batch": [1], "j_per_token": 1, "model": "m"}
     runs = [table(run_id=b, boundary=b, engine=b[0], **common) for b in ("gpu", "chip", "wall")]
     text = words(analysis.plot_energy(*runs))
-    for part in ("All: m.", "Boundaries differ", "engine (g, c, w)", "chip (chip)"):
+    for part in ("All: m.", "Not like for like", "engine (g, c, w)", "chip (chip)"):
         assert part in text
 
 
 @pytest.mark.parametrize("draw", ["plot_energy", "plot_gap"])
 def test_a_comparisons_plot_names_what_differs(draw):
     runs = energy.load("m5-pro-qwen2.5-7b-system"), energy.load("8xb200-llama2-70b")
-    text = words(getattr(analysis, draw)(*runs))
-    for difference in ("system against wall", "decode against serve", "Q4_0 against fp4"):
-        assert difference in text
+    plot = getattr(analysis, draw)(*runs)
+    text = " ".join([words(plot), *(label.get_text() for label in plot.axes[0].get_yticklabels())])
+    for part in ("Not like for like", "wall", "workload (decode, serve)", "precision (Q4_0, fp4)"):
+        assert part in text
+    assert "measured by others" in text and "Data: Spliced and MLCommons." in text
+    assert text.count("8xb200-llama2-70b") == 1
+    assert plot.texts[-1].get_text().count("\n") < 7  # the notes
 
 
 @pytest.mark.parametrize("draw", ["plot_energy", "plot_savings", "plot_power", "plot_latency"])
@@ -144,7 +148,9 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(said, csv_file, tmp_
 
 def test_a_run_leaves_a_page_with_the_findings_first(folder):
     text = (folder / "report.html").read_text(encoding="utf-8")
-    assert re.findall("<h2>(.*?)</h2>", text) == ["Findings", "Plots", "Tables", "Flags", "Method"]
+    headings = [name for name in re.findall("<h2>(.*?)</h2>", text) if name != "Flags"]
+    assert headings == ["Results", "Plots", "Details", "What ran", "Method"]
+    assert text.index("Wh for a 500-token answer") < text.index("<table") < text.index("<img")
     assert "Raw power readings" in text
     assert "&lt;b&gt;mine" in text
     assert str(folder.parent) not in text
@@ -159,7 +165,7 @@ def test_a_page_from_before_a_resume_is_replaced_and_a_current_one_kept(folder, 
     assert path.read_text() == "old</html>"
     os.utime(path, (1e9, 1e9))
     html.write_run_page(copy, energy.load(copy))
-    assert "Findings" in path.read_text(encoding="utf-8")
+    assert "Results" in path.read_text(encoding="utf-8")
 
 
 @pytest.mark.usefixtures("real_pages", "no_plots")

@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 
@@ -21,29 +22,29 @@ from energy.words import bounded, figure, percent
 from fakes.run_folder import write_run
 
 
-def test_the_m5_pros_second_sequence_is_not_resolved(said):
+def test_the_m5_pros_second_sequence_saves_nothing_beyond_the_noise(said):
     text = said("report", "m5-pro-qwen2.5-1.5b")
-    assert "The second sequence saved 1.3% (not resolved); batch 8 saved 72%." in text
+    assert "second sequence saved 1.3% per token (within the noise); batch 8 saved 72%." in text
     assert "brought 70% more speed for 67% more power" in text
-    assert "chip: the processor or SoC, without memory" in text
-    assert "measured by others" in text
+    assert "the processor or SoC, without memory (chip)" in text
+    assert text.startswith("Measured by others: ")
 
 
 def test_the_rtx_laptops_second_sequence_saves_41_percent(said):
     text = said("report", "rtx-5070-ti-laptop-qwen2.5-1.5b")
-    assert "The second sequence saved 41%; batch 8 saved 74%." in text
+    assert "second sequence saved 41% per token; batch 8 saved 74%." in text
     assert "about 5% on NVIDIA boards" in text
 
 
-def test_an_estimate_is_marked_in_the_heading_and_in_every_row(cli, csv_file):
+def test_an_estimate_is_marked_in_the_first_word_and_in_every_row(cli, csv_file):
     path = csv_file(batch=[1, 2, 4], tokens_per_s=[10, 19, 35], power_w=7, flags="estimated")
     lines = cli("report", path, "--price-per-kwh", 1).stdout.splitlines()
     rows = [line for line in lines if line.split()[:1] in (["1"], ["2"], ["4"])]
     assert len(rows) == 5  # the results and the steps
     assert all(row.endswith("estimated") for row in rows)
-    assert "ESTIMATED" in lines[0]
+    assert lines[0].startswith("ESTIMATED, not measured: ")
     text = " ".join(" ".join(lines).split())
-    assert "Batch 4 gave 3.50× the speed of batch 1. By this estimate" in text
+    assert "batch 4 brought 3.50× the speed" in text
     assert text.index("Speed-up") < text.index("Watts")
 
 
@@ -73,21 +74,21 @@ def test_a_speed_up_far_above_the_ratio_of_batch_sizes_gets_a_word(said, csv_fil
     text = said(
         "report", csv_file(batch=[1, 2], tokens_per_s=[5, 100], power_w=300, workload="serve")
     )
-    assert "saved 95% (overstated)" in text and "Batching cannot do that" in text
+    assert "saved 95% per token (overstated)" in text and "Batching cannot do that" in text
 
 
 def test_speed_alone_shows_no_energy(said, csv_file):
     text = said("report", csv_file(batch=[1, 2], tokens_per_s=[10, 15], meter="none"))
     assert "speed only" in text
-    assert "Batch 2 gave 50% more speed than batch 1" in text
+    assert "Batch 1 gave 10.0 tokens/s; batch 2 gave 50% more speed. No power was measured" in text
     assert "Watts" not in text
 
 
 def test_another_boundary_is_shown_when_asked_for(cli, said, csv_file):
     path = csv_file(batch=[1, 1], boundary=["chip", "system"], j_per_token=[20, 50])
-    assert "cost 20.0 J" in said("report", path)
+    assert "costs 20.0 J" in said("report", path)
     assert "--boundary system" in said("report", path)
-    assert "cost 50.0 J" in said("report", path, "--boundary", "system")
+    assert "costs 50.0 J" in said("report", path, "--boundary", "system")
     assert len(json.loads(said("report", path, "--format", "json"))["results"]) == 2
     assert "It has chip and system" in cli("report", path, "--boundary", "wall").stderr
 
@@ -114,8 +115,9 @@ def test_rates_show_energy_against_latency_and_the_overload(said, csv_file):
         flags=["", "", "overloaded"],
     )
     text = said("report", path, "--max-latency-s", 100)
-    assert "a token cost 20.0 J, idle gaps included; at 1 it cost 3.00 J" in text
-    assert "latency went from 2.00 s to 3.00 s" in text
+    assert text.startswith("A token costs 20.0 J at 0.1 requests/s")
+    assert "idle time included. At 1 requests/s a token costs 3.00 J" in text
+    assert "latency goes from 2.00 s to 3.00 s" in text
     assert "overloaded at 10 requests/s" in text
     assert "1 requests/s is the cheapest within 100 s" in text
 
@@ -152,7 +154,7 @@ def test_a_run_folder_adds_what_only_run_json_knows(said, folder, tmp_path):
     (copy / "run.json").write_text(json.dumps(manifest.to_document(), default=list))
     text = said("report", copy)
     assert "Meter fake (simulated)" in text
-    assert "Climb stopped At batch 4: batch 5 does not fit in memory." in text
+    assert "Sweep stopped At batch 4: batch 5 does not fit in memory." in text
     assert text.endswith(f"Run folder: {copy}")
 
 
@@ -259,8 +261,8 @@ def test_advice_to_add_rounds_gives_the_command_and_a_page_no_path(said, tmp_pat
 def test_a_saving_from_a_change_of_kernel_is_no_finding_about_the_hardware(said, csv_file):
     path = csv_file(batch=[1, 1, 2, 2], tokens_per_s=[10, 10.01, 21.9, 21.92], power_w=10)
     for text in (said("report", path), said("compare", path, path)):
-        assert "The second sequence saved 54% (kernel change)" in text
-        assert "the kernel's doing, and no finding about the hardware" in text
+        assert re.search(r"second sequence saved 54%( per token)? \(kernel change\)", text)
+        assert "come partly from the software, not from batching" in text
         assert "brought" not in text
 
 

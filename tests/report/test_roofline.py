@@ -20,7 +20,7 @@ def test_eight_b200s_need_58_sequences_for_their_mlperf_speed(roofs, said):
     found = roofs(*B200S, "--tokens-per-s", 102909)
     assert found["max_tokens_per_s_batch1"] == pytest.approx(1760)
     assert found["min_implied_batch"] == pytest.approx(102909 / 1760)
-    assert "at least 58 sequences a pass" in said("roofline", "8xb200-llama2-70b")
+    assert "at least 58 sequences at once" in said("roofline", "8xb200-llama2-70b")
 
 
 def test_the_h100s_ridge_and_critical_batch_are_295(roofs):

@@ -66,7 +66,7 @@ def test_a_ratio_that_is_not_resolved_is_marked(said, pair):
     text = said("table", pair, "--baseline", "precision=bf16")
     # Each side's relative error is 2.75% at batch 1, and t(4) is 2.776.
     assert "int4 0.500× (0.449–0.557) 0.985× (0.819–1.18)?" in text
-    assert "? is not resolved" in text
+    assert "? may be chance" in text
 
 
 def test_flags_and_unlike_boundaries_become_footnotes(said, csv_file):
@@ -80,9 +80,9 @@ def test_flags_and_unlike_boundaries_become_footnotes(said, csv_file):
     )
     text = said("table", path)
     assert "x [a] 40.0 20.0[b] y [c] 80.0 50.0" in text
-    assert "[a] Boundary chip" in text
+    assert "[a] Covers the processor or SoC, without memory (chip)" in text
     assert "[b] noisy" in text
-    assert "Boundaries differ" in text
+    assert "Not like for like" in text
     assert text.count("estimated: Energy is estimated") == 1
     assert "A ratio of unlike boundaries" in said("table", path, "--baseline", "device=x")
 

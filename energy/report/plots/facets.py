@@ -17,13 +17,14 @@ from energy.findings import caveats, cells
 from energy.findings.cells import Cell, Names
 from energy.findings.selection import Conditions, column_named, key_text
 from energy.findings.setups import chosen_rows, differ, missing_keys, setup_keys, with_setups
+from energy.flags import flag_named
 from energy.report.plots.chart import Chart, Panel, Point
 from energy.report.plots.layout import WIDTH_IN, letters_in, wrap_label
 from energy.report.plots.style import Plot, Style, styled
 from energy.report.text import captions, subject
-from energy.report.text.pivot import level_of, levels
+from energy.report.text.pivot import level_of, levels, shortened
 from energy.results.columns import CONSTANT_IN_A_SWEEP, LOADS, NAMES
-from energy.results.rows import Row
+from energy.results.rows import Row, flags_of
 from energy.sources.load import Source, open_sources
 from energy.sources.origins import with_origins
 from energy.words import capital, plain
@@ -85,12 +86,24 @@ class Facets:
         if len({len(point.runs) > 1 for point in self.points}) > 1:
             notes.append("Where there is one run, a bar is the interval over its rounds.")
         notes += captions.remarks(self.points, keys, self.y, self.left_out)
-        return notes + caveats.flag_notes(self.runs)
+        return [
+            *notes,
+            subject.credit(self.runs),
+            *caveats.flag_notes(self.runs, self.noted_flags()),
+        ]
+
+    def noted_flags(self) -> set[str]:
+        """Those that change how the figure is read, and have no mark in it."""
+        of_idle = self.y in ("idle_w", "net_j_per_token")
+        flags = {name: flag_named(name) for name in flags_of(*self.runs)}
+        return {
+            name for name, flag in flags.items() if not flag.mark and (flag.in_plots or of_idle)
+        }
 
     def _short(self, name: str, value: object) -> object:
         """A model goes without its owner, unless only the owner tells two apart."""
         if name != "model" or not isinstance(value, str):
-            return value
+            return shortened([name], (value,), self.runs)[0]
         models = {run["model"] for run in self.runs}
         distinct = len({model.rpartition("/")[2] for model in models}) == len(models)
         return value.rpartition("/")[2] if distinct else value
@@ -123,7 +136,8 @@ def plot(
     chart = facets.chart()
     with styled(paper):
         figure = _faceted(facets, chart, paper, size) if ax is None else chart.stacked(ax)[0]
-    figure.caption = plain(" ".join([f"{chart.title}.", *chart.notes()]))
+    others = caveats.flag_notes(facets.runs, flags_of(*facets.runs) - facets.noted_flags())
+    figure.caption = plain(" ".join([f"{chart.title}.", *chart.notes(), *others]))
     return figure
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from energy.errors import EnergyError
+from energy.findings.caveats import among, boundaries_of
 from energy.findings.gap import gap_between, rows_at
 from energy.report.plots.layout import Layout, wrap_label
 from energy.report.plots.scales import log_ticks
@@ -41,22 +42,22 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
         )
     factors: list[tuple[str, float, str | None]] = [("Model size", gap.model_size, None)]
     if known(gap.remainder):
-        factors += [("Sequences per pass", gap.sequences_per_pass, gap.bound)]
-        factors += [("Remainder", gap.remainder, gap.remainder_bound)]
+        factors += [("Batch size", gap.sequences_per_pass, gap.bound)]
+        factors += [("Everything else", gap.remainder, gap.remainder_bound)]
     else:
-        factors += [("All but size", gap.beyond_size, None)]
+        factors += [("Everything else", gap.beyond_size, None)]
     scale, unit = energy_unit(row["j_per_token"] for row in (a, b))
     levels = list(accumulate([scale * a["j_per_token"], *(1 / f for _, f, _ in factors)], mul))
-    loads = [f", {load_name(row)}" if known(row["batch"]) else "" for row in (a, b)]
-    notes = [f"{subject.marked_name([a])}{loads[0]}.", f"{subject.marked_name([b])}{loads[1]}."]
-    notes.append(REMAINDER)
+    notes = [REMAINDER] if known(gap.remainder) else []
     if gap.bound:
-        notes.append(
-            f"Hatched: a bound. Only the product of the two is firm: {_step(gap.beyond_size)}."
-        )
-    unlike = ["unlike boundaries"] if a["boundary"] != b["boundary"] else []
-    mark = "; ".join([*subject.marks([a, b]), *unlike])
-    layout = Layout("Where the gap comes from", [*notes, *gap.caveats], mark)
+        notes.append(f"Hatched bars are bounds; together they are {_step(gap.beyond_size)}.")
+    notes.append(" ".join([*among([a, b]), subject.credit([a, b])]))
+    unlike = bool(boundaries_of([a, b])[1:])
+    marks = [subject.marks([row], unlike) for row in (a, b)]
+    shared = [mark for mark in marks[0] if mark in marks[1]]
+    notes += [] if unlike else [subject.boundary_note(a)]
+    mark = "; ".join([*shared, *["not like for like"] * unlike])
+    layout = Layout("Where the gap comes from", notes, mark)
     plot, (axes,) = layout.stacked(ax, left_in=2.15)
     margin = 0.04 * (math.log(max(levels) / min(levels)) + 1)
     low, high = min(levels) / math.exp(2 * margin), max(levels) * math.exp(15 * margin)
@@ -74,12 +75,19 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
     axes.plot([levels[0], levels[-1]], [0, len(factors) + 1], "o", color="black")
     for place, level, text in texts:
         axes.annotate(text, (level, place), (7, 0), textcoords="offset points", va="center", size=9)
-    names = [gap.a, *(name for name, _, _ in factors), gap.b]
-    axes.set_yticks(range(len(names)), [wrap_label(name, 26, 3) for name in names], size=9)
+    first, last = (_end(row, own, shared) for row, own in zip((a, b), marks, strict=True))
+    names = [first, *(name for name, _, _ in factors), last]
+    axes.set_yticks(range(len(names)), names, size=9)
     axes.grid(False, axis="y")
     axes.set_xlabel(f"Energy per {item(a['workload'])} ({unit})")
     log_ticks(axes.xaxis, [low / 3, high * 3])
     return plot
+
+
+def _end(row: Row, marks: list[str], shared: list[str]) -> str:
+    load = load_name(row) if known(row["batch"]) else ""
+    about = subject.joined(load, *(mark for mark in marks if mark not in shared))
+    return subject.joined(wrap_label(row["run_id"], 26, 3), wrap_label(about, 26), by="\n")
 
 
 def _step(factor: float, bound: str | None = None) -> str:

@@ -64,14 +64,13 @@ def draw_load(
     lines = [[predict_load(one, rate, targets) for rate in along] for one in lettered]
 
     within = f", within {describe_targets(targets)}" if targets else ""
-    note = f"{capital(traffic_text(lettered[0]))}{within}, waiting included. A step is an added "
-    note += "machine." + " Dotted: mostly below the batch sizes measured." * any(
-        line[0].extrapolated_pct for line in lines
-    )
-    about = " ".join(
-        f"{label}: {text}" for label, text in basis(lettered, rates, crossings, targets)
-    )
-    notes = [note, about] if services[1:] else [note, *subject.caption(services[0].rows), about]
+    note = f"{capital(traffic_text(lettered[0]))}{within}, idle time included. Each jump adds a "
+    note += "machine, as the largest batch measured fills."
+    note += " Dotted: extrapolated." * any(line[0].extrapolated_pct for line in lines)
+    about = [f"{label}: {text}" for label, text in basis(lettered, (), targets)]
+    if services[1:]:
+        about.append(subject.credit([one.rows[0] for one in lettered]))
+    notes = [note, *([] if services[1:] else subject.caption(services[0].rows)), " ".join(about)]
     plot, (axes, *_) = _layout(drawn, notes, len(services) > 1).stacked(ax)
 
     for index, (service, line) in enumerate(zip(lettered, lines, strict=True)):
@@ -108,6 +107,6 @@ def _layout(drawn: dict[str, Service], notes: list[str], named: bool) -> Layout:
     for index, (letter, one) in enumerate(drawn.items() if named else ()):
         own = "; ".join(mark for mark in marks[index] if mark not in shared)
         legend.append((subject.noted(f"{letter}: {one.name}", own), line_style(index)))
-    mark = subject.noted("PREDICTED", f"sweeps: {'; '.join(shared)}" if shared else "")
+    mark = subject.noted("PREDICTED", f"from runs: {'; '.join(shared)}" if shared else "")
     title = "Energy per token against load" + ": not like for like" * unlike
     return Layout(title, notes, mark, legend)

@@ -14,13 +14,13 @@ from energy.findings import caveats
 from energy.findings.limits import Targets, describe_targets, fast_enough, targets_of
 from energy.findings.pooling import pooled, replicates_of
 from energy.findings.setups import differ
-from energy.findings.steps import kernel_change_note
 from energy.report.plots.chart import Chart, Panel, Point
 from energy.report.plots.layout import GivenAxes, letters_along
 from energy.report.plots.scales import fit_x
 from energy.report.plots.style import GREY, Plot, styled
 from energy.report.text import subject
 from energy.report.text.captions import Quantity, quantity
+from energy.report.text.finding import kernel_change_note
 from energy.results.columns import LOADS
 from energy.results.rows import Row, flags_of, known, measured
 from energy.results.sweeps import load_name, sweeps_of, with_time_per_token
@@ -29,7 +29,7 @@ from energy.words import capital, count, item
 Sweeps = list[list[Row]]
 _RING_PT = 7  # the radius of the ring round a chosen point
 
-_SPREADS = {True: "between replicates", False: "over rounds"}
+_SPREADS = {True: "between runs", False: "over rounds"}
 
 
 @styled()
@@ -64,7 +64,7 @@ def plot_savings(*runs: pd.DataFrame, ax: GivenAxes | None = None) -> Plot:
         ys.append(replace(quantity("saving_j_per_seq"), unit=unit, scale=energy.scale))
     panels = [replace(_panel(sweeps, "batch", y, lambda rows: rows[1:]), linear=True) for y in ys]
     barred = any(known(row["saving_pct_hi"]) for rows in sweeps for row in rows[1:])
-    notes = ["One that crosses zero is not resolved."] if barred else []
+    notes = ["One that crosses zero is within the noise."] if barred else []
     notes += [kernel_change_note(sweeps[0])] if len(sweeps) == 1 else []
     plot, places = _chart(title, sweeps, panels, *notes).stacked(ax)
     for axes in places[: len(panels)]:
@@ -180,7 +180,7 @@ def _chart(title: str, sweeps: Sweeps, panels: list[Panel], *notes: str) -> Char
         if runs[0]["boundary"] and not differ(runs, "boundary"):
             shared.append(subject.boundary_note(runs[0]))
         about = [f"All: {' '.join(shared)}"] if shared else []
-        about += caveats.among(subject.by_label(runs))
+        about.append(" ".join([*caveats.among(subject.by_label(runs)), subject.credit(runs)]))
     else:
         about = subject.caption(sweeps[0])
     points = (point for line in panels[0].lines for point in line if not point.predicted)

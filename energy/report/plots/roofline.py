@@ -53,9 +53,9 @@ def draw_roofline(
         legend.insert(0, (name, line_style(0)) if placed else (f"{name}, batch unknown", level))
     assuming = f", assuming {listed(roofs.assumed.values())}" if roofs.assumed else ""
     notes = subject.caption(rows) if rows else [about]
-    notes.append(f"Roofs are calculated limits{assuming}.")
+    notes.append(f"The limits are calculated{assuming}.")
     plot, (axes,) = Layout("Roofline", notes, legend=legend).stacked(ax, left_in=1.05)
-    axes.set(xlabel="Sequences per pass", ylabel="Tokens/s")
+    axes.set(xlabel="Batch size", ylabel="Tokens/s")
     draw_line(axes, placed or points[:1], line_style(0))
     for _, style, speeds in lines:
         axes.plot(batch, speeds, **style)
@@ -72,11 +72,13 @@ def draw_roofline(
 
 def _roofs(roofs: Roofline, batch: np.ndarray) -> list[tuple[str, Style, np.ndarray]]:
     style: Style = {"color": GREY}
-    lines = [("Bandwidth roof: the weights alone", style, batch * roofs.max_tokens_per_s_batch1)]
+    lines = [
+        ("Bandwidth limit, reading the weights alone", style, batch * roofs.max_tokens_per_s_batch1)
+    ]
     if known(roofs.max_tokens_per_s_kv):
-        name = f"Bandwidth roof with the KV cache at {count(roofs.context)} tokens"
+        name = f"Bandwidth limit, with the KV cache at {count(roofs.context)} tokens"
         lines.append((name, style | {"ls": "--"}, np.array([roofs.memory_roof(b) for b in batch])))
     if known(roofs.max_tokens_per_s_compute):
         speeds = np.full(len(batch), roofs.max_tokens_per_s_compute)
-        lines.append(("Compute roof", {"color": COLOURS[1], "ls": "-."}, speeds))
+        lines.append(("Compute limit", {"color": COLOURS[1], "ls": "-."}, speeds))
     return lines

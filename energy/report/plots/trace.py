@@ -113,7 +113,7 @@ def plot_run_trace(folder: Path | None, rows: list[Row]) -> Plot:
         if window["kind"] != SPOILED
     ]
     traces = {rail: _joined(found) for rail, found in pieces.items()}
-    notes = [*caption(rows), "Shaded: the windows that count, each with its load."]
+    notes = [*caption(rows), "Shaded: the measured windows, each with its batch size or rate."]
     return plot_trace(traces, shaded, "Raw power readings", notes, mark="; ".join(marks(rows)))
 
 

@@ -80,7 +80,7 @@ def plot_batches(usages: Sequence[Usage]) -> Plot:
         range(0, len(sizes), every), [f"{s:,}" if s else "none" for s in sizes[::every]]
     )
     axes.grid(False, axis="x")
-    axes.set(xlabel="Batch achieved", ylabel="Share of the time (%)")
+    axes.set(xlabel="Requests running at once", ylabel="Share of the time (%)")
     return plot
 
 

@@ -7,7 +7,7 @@ from energy.findings.tuning import CLOCK, Trial, Tuning
 from energy.report.plots.layout import Layout
 from energy.report.plots.style import GREY, Plot, Style, line_style, styled
 from energy.report.text import subject
-from energy.report.text.tuning import basis, in_setting_order, start_text, trial_text
+from energy.report.text.tuning import in_setting_order, start_text, trial_text
 from energy.results.columns import DEVICE_SETTINGS, LOADS
 from energy.words import count, item
 
@@ -21,9 +21,10 @@ def draw_tuning(tuning: Tuning) -> Plot:
         best = tuning.best(start)
         name = f"batch {count(start['batch'])}: {trial_text(best) if best.changes else 'no gain'}"
         legend.append((name, line_style(index)))
-    key = f"100% is {start_text(tuning)}. A ring marks the cheapest within the slowdown."
+    key = f"100% is {start_text(tuning)}. Ringed: the cheapest that is fast enough."
+    key += " Dashed: clocks." * any(CLOCK in trial.changes for trial in tuning.trials)
     about = " ".join(subject.describe(starts[:1], (*LOADS, *DEVICE_SETTINGS)))
-    notes = [f"{key} {basis(tuning)}", about, subject.boundary_note(starts[0])]
+    notes = [key, about, f"{subject.boundary_note(starts[0])} {subject.credit(starts)}"]
     title = "Energy against speed, under each setting"
     plot, (axes, *_) = Layout(title, notes, "; ".join(subject.marks(starts)), legend).stacked(None)
 

@@ -4,7 +4,7 @@ from energy.findings.comparison import SavingDifference
 from energy.findings.crossover import Crossover, leads, speed_per_device
 from energy.findings.limits import best_row
 from energy.findings.pooling import one_run_each, replicates_of
-from energy.findings.steps import kernel_change_note, saved
+from energy.report.text.finding import kernel_change_note, saved
 from energy.report.text.grids import Lines
 from energy.results.rows import Row, flags_of, known, measured
 from energy.words import capital, change, count, figure, listed, percent
@@ -58,11 +58,11 @@ def crossover_text(
     span = f"from batch {count(every[0].batch)} to {count(every[-1].batch)}"
     texts = []
     if not resolved:
-        texts.append(f"None: their difference is not resolved at any size {span}.")
+        texts.append(f"None: their difference is within the noise at every size {span}.")
     elif not found:
         cheaper = (one if resolved[0].excess < 0 else other)[0]["run_id"]
         sizes = listed([count(lead.batch) for lead in resolved])
-        where = span if resolved == every else f"at batch {sizes}; elsewhere it is not resolved"
+        where = span if resolved == every else f"at batch {sizes}; elsewhere it is within the noise"
         texts.append(f"None: {cheaper} is cheaper {where}.")
     for crossing in found:
         winner = letters[crossing.cheaper_above]
@@ -91,4 +91,4 @@ def saving_text(found: SavingDifference) -> str:
         f"of {figure(found.difference)} points"
     )
     span = f"{figure(found.difference_lo)} to {figure(found.difference_hi)}"
-    return f"{text} ({span}{'' if found.resolved else '; not resolved'})."
+    return f"{text} ({span}{'' if found.resolved else '; may be chance'})."

@@ -1,6 +1,5 @@
 """Everything that is said of several runs side by side, as text."""
 
-import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -8,10 +7,10 @@ import pandas as pd
 
 from energy.findings.caveats import (
     ONE_RUN_EACH,
-    boundaries_differ,
     boundaries_of,
     differences,
     doubts,
+    favoured_by_boundary,
     like_for_like,
 )
 from energy.findings.comparison import Comparison
@@ -25,7 +24,7 @@ from energy.report.text.grids import NO_COST, Grid, Lines, Summary, cost_grid, r
 from energy.results.columns import LOADS
 from energy.results.rows import Row, flags_of, known, measured
 from energy.results.sweeps import load_name
-from energy.words import bounded, capital, count, figure, item, listed
+from energy.words import count, figure, item, listed
 from energy.workloads import workload_of
 
 MOST_IN_FULL = 3  # with more runs, the finding gives only the range of the ratios
@@ -59,21 +58,23 @@ def summarise_comparison(comparison: Comparison, tariff: Tariff | None = None) -
     details += [("Cost", NO_COST)] if tariff and "estimated" in flags_of(*chosen) else []
     names = [f"{row['label'] or row['run_id']} ({letters[row['run_id']]})" for row in shown]
     title = " against ".join(names) if len(names) < 4 else f"{len(names)} runs side by side"
-    heading = _heading(shown, list(letters.values()))
+    key = [
+        (letter, subject.noted(subject.run_name(row), "; ".join(subject.marks([row]))))
+        for letter, row in zip(letters.values(), shown, strict=True)
+    ]
+    details += _about(shown, list(letters.values()))
     grids = _grids(comparison, list(sweeps.values()), chosen, tariff)
-    return Summary(title, heading, grids, _findings(comparison, chosen), details, flags_of(*shown))
+    finding = _findings(comparison, chosen, list(sweeps.values()))
+    return Summary(title, [], grids, finding, details, flags_of(*shown), key)
 
 
-def _heading(rows: list[Row], letters: list[str]) -> Lines:
+def _about(rows: list[Row], letters: list[str]) -> Lines:
     """What holds for every run is said once."""
     remarks = [_remarks(row) for row in rows]
     shared = [text for text in remarks[0] if all(text in own for own in remarks)]
-    lines = []
-    for letter, row, own in zip(letters, rows, remarks, strict=True):
-        name = f"{row['label']} ({row['run_id']})" if row["label"] else row["run_id"]
-        rest = " ".join(text for text in own if text not in shared)
-        lines.append((letter, f"{name}: {rest}" if rest else name))
-    return [*lines, ("All", " ".join(shared))] if shared else lines
+    rest = (" ".join(text for text in own if text not in shared) for own in remarks)
+    lines = [*zip(letters, rest, strict=True), ("all", " ".join(shared))]
+    return [(f"About {label}", text) for label, text in lines if text]
 
 
 def _remarks(row: Row) -> list[str]:
@@ -81,7 +82,6 @@ def _remarks(row: Row) -> list[str]:
     sentences = [f"Means of {count(runs)} runs."] if runs > 1 else []
     sentences += subject.describe([row], ["label", *LOADS])
     sentences += [subject.boundary_note(row)] if known(row["j_per_token"]) else []
-    sentences += [f"{capital(mark)}." for mark in subject.marks([row])]
     return sentences + ([f"Source: {row['source']}"] if subject.source_of(row) else [])
 
 
@@ -103,27 +103,31 @@ def _grids(
     return grids
 
 
-def _findings(comparison: Comparison, chosen: list[Row]) -> str:
+def _findings(comparison: Comparison, chosen: list[Row], sweeps: list[list[Row]]) -> str:
     if len(chosen) < 2:
         who = f"Only {chosen[0]['run_id']}" if chosen else "No run"
         return (
             f"{who} has a load that is known to be within {describe_targets(comparison.targets)}."
         )
     a, *others = chosen
-    texts = list(dict.fromkeys(boundaries_differ(a, b) for b in others))
+    texts = []
     if comparison.targets:
         loads = listed([f"{load_name(row)} on {row['run_id']}" for row in chosen])
         texts.append(f"Within {describe_targets(comparison.targets)}, the best loads are {loads}.")
     gaps = [gap_between(a, b) for b in others]
     priced = sorted((gap for gap in gaps if known(gap.ratio)), key=lambda gap: gap.ratio)
     if len(chosen) <= MOST_IN_FULL or len(priced) < 2:
-        texts += [_finding(gap, a, b) for gap, b in zip(gaps, others, strict=True)]
+        level_text = _at_one_batch(a, others[0], *sweeps) if len(sweeps) == 2 else ""
+        texts += [_finding(gap, a, b, level_text) for gap, b in zip(gaps, others, strict=True)]
     else:
         span = f"{_each(*chosen)} costs from {_ratio(priced[0])} to {_ratio(priced[-1])}."
         texts.append(like_for_like(span, chosen))
         if level := [gap.b for gap in gaps if gap.resolved is False]:
-            texts.append(f"Its difference from {listed(level)} is not resolved.")
+            texts.append(f"Its difference from {listed(level)} may be chance.")
         texts.append("`energy table` and `energy plot` suit many runs better.")
+    texts += favoured_by_boundary((a, b) for b in others)
+    if priced and not all(row["boundary"] for row in chosen):
+        texts.append("Not every run states what its meter covers.")
     alone = (b["run_id"] for b in others if one_run_each(replicates_of(a), replicates_of(b)))
     if set(alone) & {gap.b for gap in priced if known(gap.ratio_lo)}:
         texts.append(ONE_RUN_EACH)
@@ -144,7 +148,7 @@ def _fullness(rows: list[Row]) -> str:
     loads = [f"{load_name(r)} on {r['run_id']}" for r in sized if known(r["batch"])]
     if len({row["batch"] for row in sized}) == 1 and len(loads) == len(rows):
         loads = [f"{load_name(sized[0])} on each"]
-    text = "This assumes full machines, which never wait"
+    text = "This assumes machines that are always busy"
     text += f": {listed(loads)}." if 0 < len(loads) <= MOST_IN_FULL else "."
     if all(workload_of(row["workload"]).generates and known(row["batch"]) for row in rows):
         text += " For your own traffic, add --rate 2/min or the like."
@@ -152,33 +156,33 @@ def _fullness(rows: list[Row]) -> str:
 
 
 def _ratio(gap: Gap) -> str:
-    text = f"{figure(gap.ratio)}× one on {gap.b}"
-    if not known(gap.ratio_lo):
-        return text
-    doubt = "" if gap.resolved else "; not resolved"
-    return f"{text} ({figure(gap.ratio_lo)} to {figure(gap.ratio_hi)}{doubt})"
+    return f"{figure(gap.ratio)}× as much as on {gap.b}{_interval(gap)}"
 
 
-def _finding(gap: Gap, a: Row, b: Row) -> str:
+def _interval(gap: Gap) -> str:
+    doubt = "" if gap.resolved else "; may be chance"
+    return f" ({figure(gap.ratio_lo)} to {figure(gap.ratio_hi)}{doubt})" * known(gap.ratio_lo)
+
+
+def _finding(gap: Gap, a: Row, b: Row, more: str) -> str:
     if item(a["workload"]) != item(b["workload"]):
         return f"{gap.a} and {gap.b} count different things, so compare what batching gives each."
     if not known(gap.ratio):
         return f"A ratio of {gap.a} and {gap.b} needs j_per_token in both."
-    text = like_for_like(f"{_each(a, b)} costs {_ratio(gap)}", [a, b])
-    if not known(gap.model_size):
-        return f"{text}. Splitting that needs weight_bytes, or params_b and precision."
-    if not math.isclose(gap.model_size, 1, rel_tol=0.005):
-        text += f", and {figure(gap.beyond_size)}× for each byte of weights"
-    if not known(gap.remainder):
-        return (
-            f"{text}. Batching's share needs both batches, or one and the other's bandwidth_gb_s."
-        )
-    shares = bounded(gap.sequences_per_pass, gap.bound), bounded(gap.remainder, gap.remainder_bound)
-    return f"{text}. Of that, batching is {shares[0]}× and the remainder {shares[1]}×."
+    return like_for_like(f"{_each(a, b)} costs {_ratio(gap)}{more}.", [a, b])
+
+
+def _at_one_batch(a: Row, b: Row, *sweeps: list[Row]) -> str:
+    """At the largest size that both measured, if the chosen sizes differ."""
+    own, other = ({r["batch"]: r for r in measured(s, "batch", "j_per_token")} for s in sweeps)
+    if a["batch"] == b["batch"] or not (shared := own.keys() & other.keys()):
+        return ""
+    gap = gap_between(own[size := max(shared)], other[size])
+    return f", or {figure(gap.ratio)}×{_interval(gap)} with both at batch {count(size)}"
 
 
 def _caveats(chosen: list[Row]) -> Lines:
-    """Each once, with all the runs that it is true of. The boundaries head the finding."""
+    """Each once, with all the runs that it is true of. The boundaries are in the finding."""
     against = defaultdict(list)
     for b in chosen[1:]:
         for text in differences(chosen[0], b):

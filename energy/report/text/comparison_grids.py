@@ -12,7 +12,7 @@ from energy.report.text.subject import items
 from energy.results.rows import Row, flags_of, known, measured
 from energy.words import bounded, capital, count, energy_unit, figure, item, rate
 
-REMAINDER = "The remainder is compute, KV cache, prefill, idle and host."
+REMAINDER = "Everything else is compute, the KV cache, prefill, idle power and the host."
 _NOTED = [name for name, flag in FLAGS.items() if flag.noted_in]
 
 
@@ -49,16 +49,18 @@ def factors(gaps: list[Gap], title: str) -> Grid:
     shows: dict[str, Callable[[Gap], str]] = {
         "Energy per token": lambda gap: figure(gap.ratio),
         "= model size (weight bytes)": lambda gap: figure(gap.model_size),
-        "× sequences per pass": lambda gap: bounded(gap.sequences_per_pass, gap.bound),
-        "× remainder": lambda gap: bounded(gap.remainder, gap.remainder_bound),
-        "The last two together": lambda gap: figure(gap.beyond_size),
+        "× batching (other's batch ÷ A's)": lambda gap: bounded(gap.sequences_per_pass, gap.bound),
+        "× everything else": lambda gap: bounded(gap.remainder, gap.remainder_bound),
+        "Energy per token, per weight byte": lambda gap: figure(gap.beyond_size),
     }
     note = REMAINDER
     if any(gap.bound for gap in gaps):
-        note += " Where a batch is unknown, the least that its speed implies gives the bounds."
+        note += " An unknown batch size is bounded by the least that its speed needs."
     cells = [[name, *map(show, gaps)] for name, show in shows.items()]
     if not any(known(gap.model_size) for gap in gaps):
-        cells, note = cells[:1], ""
+        cells, note = cells[:1], "Splitting it needs weight_bytes, or params_b and precision."
+    elif not any(known(gap.remainder) for gap in gaps):
+        note = "Batching's share needs both batch sizes, or one and the other's bandwidth_gb_s."
     return Grid(["Ratio", *(f"{gap.a} ÷ {gap.b}" for gap in gaps)], cells, title, note, True)
 
 
@@ -84,7 +86,8 @@ def by_batch(sweeps: list[list[Row]]) -> Grid:
     lines = [{"batch": batch} for batch in sorted(set().union(*sized.values()))]
     runs = {mark: [run for run in sized if mark in throughout[run]] for mark in _NOTED}
     note = " ".join(f"{', '.join(held)}: {mark}." for mark, held in runs.items() if held)
-    title = f"Energy per {items(rows[0] for rows in sweeps)}, and speed per device (1/s)"
+    each = items(rows[0] for rows in sweeps)
+    title = f"Energy per {each}, and speed in {each}s/s on each device"
     return grid(lines, columns | {NOTES: marks}, title, note)
 
 

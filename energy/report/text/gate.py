@@ -64,7 +64,7 @@ def _finding(gate: Gate) -> str:
     by = "By estimate, " if "estimated" in flags_of(gate.loads[0].new) else ""
     if gate.verdict == "pass":
         return (
-            f"Passed. {by}B does not cost resolvably over {limit} more than A, and "
+            f"Passed. {by}B is not shown to cost over {limit} more than A, and "
             f"a rise of {count(clear_regression_pct(gate.limit_pct))}% is ruled out at every "
             "shared load."
         )

@@ -37,7 +37,7 @@ class Grid:
 
 @dataclass
 class Summary:
-    """All that a command says. The terminal and the HTML page both show it."""
+    """All that a command says. The terminal and the HTML page both lead with its finding."""
 
     title: str
     heading: Lines
@@ -45,6 +45,7 @@ class Summary:
     finding: str
     details: Lines = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
+    key: Lines = field(default_factory=list)  # the letters by which the finding names its runs
 
 
 def grid(rows: list[Row], columns: Columns, title: str = "", note: str = "") -> Grid:
@@ -69,7 +70,8 @@ def by_load(
     return grid(rows, {**loads, **columns, NOTES: columns.get(NOTES, marks[NOTES])}, title, note)
 
 
-def main_grid(rows: list[Row]) -> Grid:
+def main_grid(rows: list[Row], alone: bool = False) -> Grid:
+    """`alone`, it has a server's latency too, in place of the saving per added sequence."""
     scale, unit = energy_unit(row["j_per_token"] for row in rows)
     unit_of_work = item(rows[0]["workload"]).split()[-1]
     priced, sized = measured(rows, "j_per_token"), measured(rows, "batch", "j_per_token")
@@ -87,12 +89,12 @@ def main_grid(rows: list[Row]) -> Grid:
     }
     notes = []
     if len(sized) > 1:
-        notes.append("Saving is against the batch size before, Total against the first.")
-    if any(b["batch"] - a["batch"] > 1 for a, b in pairwise(sized)):
+        notes.append("Saving is against the previous batch size, Total against the smallest.")
+    if not alone and any(b["batch"] - a["batch"] > 1 for a, b in pairwise(sized)):
         columns[f"{unit}/seq"] = lambda row: figure(scale * row["saving_j_per_seq"])
         notes.append(f"{unit}/seq is the saving per added sequence.")
     columns["Total"] = lambda row: "-" if row in sized[:1] else _saving(row, "total_saving_pct")
-    if measured(rows, "rate_per_s"):
+    if measured(rows, "rate_per_s") or (alone and is_served(rows)):
         columns["Latency s"] = lambda row: figure(row["latency_s"])
     elif not priced and not is_served(rows):
         columns["ms/token"] = lambda row: figure(row["ms_per_token"])
@@ -102,7 +104,7 @@ def main_grid(rows: list[Row]) -> Grid:
     if "predicted" in flags_of(*rows):
         notes.append(PREDICTED)
     if any(unresolved(row, name) for row in sized for name in ("saving_pct", "total_saving_pct")):
-        notes.append("? is not resolved: its interval spans zero.")
+        notes.append("? marks a saving that is within the noise.")
     return by_load(rows, columns, note=" ".join(notes))
 
 
@@ -113,7 +115,7 @@ def is_served(rows: list[Row]) -> bool:
 def waiting_grid(rows: list[Row]) -> Grid:
     served = is_served(rows)
     columns: Columns = {
-        "Decoding": lambda row: figure(row["achieved_batch"]) if served else "",
+        "Mean batch": lambda row: figure(row["achieved_batch"]) if served else "",
         "Peak": lambda row: count(row["peak_batch"]),
         "ms/token": lambda row: figure(row["ms_per_token"]),
         "TTFT ms": lambda row: figure(row["ttft_ms"]),
@@ -122,7 +124,7 @@ def waiting_grid(rows: list[Row]) -> Grid:
         "Errors": lambda row: count(row["errors"]),
         NOTES: lambda row: "",  # times are measured, even where energy is estimated
     }
-    return by_load(measured(rows, queued=True), columns, "What each request waits", p99_note(rows))
+    return by_load(measured(rows, queued=True), columns, "How long requests wait", p99_note(rows))
 
 
 def p99_text(row: Row) -> str:
@@ -131,7 +133,7 @@ def p99_text(row: Row) -> str:
 
 
 def p99_note(rows: list[Row]) -> str:
-    note = "A p99 of few requests has their count: it is little more than the slowest."
+    note = "A p99 of few requests is about the slowest of them, so their count is shown."
     return note if any(map(has_few_requests, rows)) else ""
 
 
@@ -149,8 +151,8 @@ def steps_grid(rows: list[Row], steps: list[Row]) -> Grid:
     return by_load(
         [step | row for row, step in zip(sized[1:], steps, strict=True)],
         columns,
-        "Why: energy per token is power ÷ speed",
-        "Marginal is what one added sequence adds to the energy of a step.",
+        "Each step in batch size (energy per token is power ÷ speed)",
+        "Marginal is the extra energy of one more sequence in a decode step.",
     )
 
 
@@ -173,10 +175,10 @@ def request_grid(sweep: pd.DataFrame, tariff: Tariff | None, by_run: bool = Fals
     }
     names = {"Wh": "wh", "Cost": "cost", "g CO2": "gco2"}
     columns |= {header: partial(amount, f"{n}_per_k_requests") for header, n in names.items()}
-    title = "Energy of a request, prefill included"
+    title = "Energy of one request, with its prompt"
     if not any(known(row["wh_per_k_requests"]) for row in rows):
         return by_load(rows, columns, title, by_run=by_run)
-    title += ", and of 1,000 requests"
+    title += f"; {'the other columns are' if tariff else 'Wh is'} for 1,000 requests"
     if tariff:
         return by_load(rows, columns, f"{title}, at {describe_tariff(tariff)}", by_run=by_run)
     return by_load(rows, columns, title, _lower_bound_note(rows), by_run)

@@ -35,22 +35,24 @@ def summarise_load(
     """`loads` are the rows of `load_rows`."""
     letters = {one.name: chr(ord("A") + place) for place, one in enumerate(services)}
     title = " against ".join(letters) if len(letters) < 4 else f"{len(letters)} runs"
-    heading = [(letters[one.name], _subject(one.rows[0])) for one in services]
+    key, heading = [(letters[one.name], _subject(one.rows[0])) for one in services], []
     if not services[1:]:
-        title, heading = subject.title_of(services[0].rows[0]), subject.heading(services[0].rows)
+        title, key = subject.title_of(services[0].rows[0]), []
+        heading = subject.heading(services[0].rows)
     services = [renamed(one, letters[one.name]) for one in services]
     loads = [row | {"run_id": letters[row["run_id"]]} for row in loads]
     texts = _findings(services, loads, targets)
     if len(services) == 2 and all(known(one.idle_w) for one in services):
         named = [replace(one, cheaper_above=letters[one.cheaper_above]) for one in crossings]
         texts.append(_break_even(services[0], services[1], named, targets))
-    rates = [row["rate_per_s"] for row in loads]
-    details = basis(services, rates, crossings, targets)
+    rates = {*(row["rate_per_s"] for row in loads), *(one.rate_per_s for one in crossings[:1])}
+    details = basis(services, sorted(rates), targets)
     flags = flags_of(*loads)
     details += [("Cost", NO_COST)] if tariff and "estimated" in flags else []
     table = _grid(services, loads, targets, tariff)
-    finding = " ".join(filter(None, texts))
-    return Summary(f"{title}, predicted", heading, [table], finding, details, flags)
+    # Others measured the runs, but not this prediction.
+    finding = subject.qualified(subject.joined(*texts, by=" "), flags - {"external"})
+    return Summary(f"{title}, predicted", heading, [table], finding, details, flags, key)
 
 
 def renamed(service: Service, name: str) -> Service:
@@ -93,10 +95,10 @@ def _grid(
     prices = f"at {describe_tariff(tariff)}" if tariff else ""
     title = subject.joined(f"Predicted for {traffic_text(services[0])}", within, prices)
     marks = by_text(services, lambda one: ", ".join(subject.marks(one.rows)))
-    title += f" (sweeps: {marks})" if marks and services[1:] else ""
-    note = "Batch is the mean while working."
+    title += f" (from runs: {marks})" if marks else ""
+    note = "Batch is the mean while busy."
     if any(known(row["idle_share_pct"]) for row in loads):
-        note = "Batch: while working. Idle: share of the energy spent waiting."
+        note = "Batch: mean while busy. Idle: share of energy spent waiting."
     note += " ≥: lower bound." if any(row["cost_is_lower_bound"] > 0 for row in loads) else ""
     ordered = sorted(loads, key=lambda row: row["rate_per_s"])
     return replace(grid(ordered, columns, title, note), labelled=True)
@@ -125,10 +127,10 @@ def _findings(services: Sequence[Service], loads: list[Row], targets: Targets) -
 
 def _of_one(service: Service, row: Row) -> str:
     best = min(service.rows, key=lambda one: one["j_per_token"])
-    by = "by estimate" if "estimated" in flags_of(row) else "as predicted"
     return (
-        f"At {rate_text(row['rate_per_s'])}, {by}, a token costs {energy(row['j_per_token'])}: "
-        f"{figure(row['j_per_token'] / best['j_per_token'])}× the sweep's at batch "
+        f"At {rate_text(row['rate_per_s'])}, a token is predicted to cost "
+        f"{energy(row['j_per_token'])}, idle time included: "
+        f"{figure(row['j_per_token'] / best['j_per_token'])}× as much as at a steady batch "
         f"{count(best['batch'])}."
     )
 
@@ -137,12 +139,14 @@ def _cheapest(services: Sequence[Service], rows: list[Row]) -> str:
     best, *others = rows
     ratios = {row["run_id"]: row["j_per_token"] / best["j_per_token"] for row in others}
     level = [best["run_id"], *(name for name, ratio in ratios.items() if ratio < LEVEL)]
-    text = f"{listed(level)} are about level" if level[1:] else f"{level[0]} takes the least energy"
+    claim = (
+        "are predicted to take about the same" if level[1:] else "is predicted to take the least"
+    )
+    text = f"{listed(level)} {claim} energy"
     if dearer := [f"{name} {figure(ratio)}×" for name, ratio in ratios.items() if ratio >= LEVEL]:
         text += f"; {listed(dearer).replace(' ', ' takes ', 1)} as much"
-    by = ", by estimate" if "estimated" in flags_of(*rows) else ""
     firsts = [one.rows[0] for one in services if one.name in (best["run_id"], *ratios)]
-    return caveats.like_for_like(f"At {rate_text(best['rate_per_s'])}{by}, {text}.", firsts)
+    return caveats.like_for_like(f"At {rate_text(best['rate_per_s'])}, {text}.", firsts)
 
 
 def _break_even(a: Service, b: Service, crossings: list[BreakEven], targets: Targets) -> str:
@@ -160,8 +164,10 @@ def _break_even(a: Service, b: Service, crossings: list[BreakEven], targets: Tar
         f"{below.name} is cheaper to run, and with more {first.cheaper_above}."
     )
     there = (predict_load(one, first.rate_per_s, targets) for one in (a, b))
-    if several := [f"{count(one.devices)} of {one.run_id}" for one in there if one.devices > 1]:
-        text += f" That load takes {listed(several)}."
+    if several := [
+        f"{count(one.devices)} devices of {one.run_id}" for one in there if one.devices > 1
+    ]:
+        text += f" That load needs {listed(several)}."
     if crossings[1:]:
         text += (
             f" With still more the lead changes again, and {last.cheaper_above} keeps it "

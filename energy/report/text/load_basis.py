@@ -6,12 +6,10 @@ from itertools import combinations
 
 from energy.findings import caveats
 from energy.findings.limits import Targets
-from energy.findings.load import AtLoad, BreakEven, predict_load
+from energy.findings.load import AtLoad, predict_load
 from energy.findings.selection import some_of
 from energy.findings.service import Service
 from energy.findings.setups import with_facts
-from energy.flags import UNKNOWN_BIAS
-from energy.power.sensor import BOUNDARIES
 from energy.report.text import subject
 from energy.report.text.grids import Lines
 from energy.results.columns import DEVICE_SETTINGS, LOADS
@@ -26,32 +24,23 @@ OF_THE_WORK = ("workload", "prompt_tokens", "new_tokens", "meter", *LOADS)
 _SHOWN = ("device", "n_devices", *DEVICE_SETTINGS, *OF_THE_WORK)
 
 
-def basis(
-    services: Sequence[Service],
-    rates: Sequence[float],
-    crossings: list[BreakEven],
-    targets: Targets,
-) -> Lines:
-    shown = sorted({*rates, *(one.rate_per_s for one in crossings[:1])})
-    by_rate = bool(shown[1:] or crossings)
+def basis(services: Sequence[Service], rates: Sequence[float], targets: Targets) -> Lines:
+    """Of `rates`, it says how far each rests on batch sizes that were not measured."""
     firsts = [one.rows[0] for one in services]
     lines = []
     if services[1:]:
-        favours = (caveats.boundaries_differ(a, b) for a, b in combinations(firsts, 2))
-        known_bias = (t.partition(". ")[2] for t in favours if t and UNKNOWN_BIAS not in t)
+        known_bias = caveats.favoured_by_boundary(combinations(firsts, 2))
         seen = by_text(services, _boundary)
-        lines.append(("Boundary", " ".join([seen and f"{seen}.", *dict.fromkeys(known_bias)])))
+        lines.append(("Covers", " ".join([seen and f"{capital(seen)}.", *known_bias])))
         if names := caveats.unlike_names(with_facts(firsts), _SHOWN):
-            text = capital(listed(names))
+            text = capital(listed(map(caveats.spelled, names)))
             if "model" in names or "precision" in names:
                 text += "; the answers' quality is not compared"
-            lines.append(("Unlike in", f"{text}."))
+            lines.append(("Differ in", f"{text}."))
     texts: dict[str, Callable[[Service], str]] = {
         "Idle power": _idle,
         "Prefill": _prefill,
-        "Unmeasured": lambda one: _unmeasured(
-            one, [predict_load(one, r, targets) for r in shown], by_rate
-        ),
+        "Unmeasured": lambda one: _unmeasured(one, [predict_load(one, r, targets) for r in rates]),
         "Context": _context,
     }
     for label, describe in texts.items():
@@ -73,8 +62,7 @@ def by_text(services: Sequence[Service], describe: Callable[[Service], str]) -> 
 
 
 def _boundary(service: Service) -> str:
-    name = service.rows[0]["boundary"] or "not stated"
-    return subject.noted(name, BOUNDARIES.get(name, "")) if known(service.idle_w) else ""
+    return subject.coverage(service.rows[0]) if known(service.idle_w) else ""
 
 
 def _idle(service: Service) -> str:
@@ -98,9 +86,9 @@ def _prefill(service: Service) -> str:
         return "left out (not measured)"
     own = first["prompt_tokens"] / (first["new_tokens"] or 1) * service.new_tokens
     if not known(own):
-        return "only its sweep's own (length unknown)" if known(tokens) else "as in its sweep"
+        return "as measured (length unknown)" if known(tokens) else "as measured"
     asked = f", not {count(tokens)}" if abs(own - tokens) > 0.05 * own else ""
-    return f"{count(round(own))} tokens, in its sweep's proportion{asked}"
+    return f"{count(round(own))} tokens, scaled with the answer{asked}"
 
 
 def _favoured(services: Sequence[Service]) -> str:
@@ -110,10 +98,12 @@ def _favoured(services: Sequence[Service]) -> str:
     return f" That favours {listed(without)}." if 0 < len(without) < len(services) else ""
 
 
-def _unmeasured(service: Service, loads: list[AtLoad], by_rate: bool) -> str:
+def _unmeasured(service: Service, loads: list[AtLoad]) -> str:
     least, most = service.rows[0]["batch"], service.sizes[-1]
     full = f"requests queue at batch {count(most)}, "
-    full += "the largest measured" if most == service.rows[-1]["batch"] else "as more is slower"
+    full += (
+        "the largest measured" if most == service.rows[-1]["batch"] else "as a larger one is slower"
+    )
     texts = {
         "extrapolated_pct": f"extrapolated below batch {count(least)}",
         "interpolated_pct": "interpolated between batch sizes",
@@ -122,7 +112,7 @@ def _unmeasured(service: Service, loads: list[AtLoad], by_rate: bool) -> str:
     found = []
     for name, text in texts.items():
         resting = [load for load in loads if getattr(load, name) >= WORTH_SAYING_PCT]
-        if resting and not by_rate:
+        if resting and len(loads) == 1:
             found.append(f"{text} ({getattr(resting[0], name):.0f}% of its work)")
         elif resting:
             at = (rate_text(load.rate_per_s, 2, short=True) for load in resting)

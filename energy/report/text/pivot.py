@@ -13,8 +13,8 @@ from energy.findings.setups import Key, differ
 from energy.flags import in_order
 from energy.report.text import captions, subject
 from energy.report.text.grids import interval_text, range_mark
-from energy.results.rows import flags_of, known
-from energy.words import capital, figure, listed
+from energy.results.rows import Row, flags_of, known
+from energy.words import capital, engine_name, figure, listed
 
 _ALONE = "One run, so any interval is over its rounds and leaves out how runs vary."
 
@@ -57,11 +57,11 @@ def pivot(found: Tabulated) -> Pivot:
     lines = list(dict.fromkeys(line for line, _ in places))
     columns = levels(cells, found.columns)
     marks, notes = _footnotes(found, places)
-    labels = [[Entry(key_text(value)) for value in line] for line in lines]
+    labels = [[Entry(key_text(v)) for v in shortened(found.rows, line, runs)] for line in lines]
     for line, label in zip(lines, labels, strict=True):
         label[-1:] = [Entry(last.text, marks=marks.get((line, None), "")) for last in label[-1:]]
     headers = [
-        Entry(_header(found.columns, key) or str(shown), marks=marks.get((None, key), ""))
+        Entry(_header(found.columns, key, runs) or str(shown), marks=marks.get((None, key), ""))
         for key in columns
     ]
     ranges = range_mark(_figure_of(found, cell, shown) for cell in cells)
@@ -116,7 +116,15 @@ def levels(cells: list[Cell], names: list[str]) -> list[Key]:
     )
 
 
-def _header(names: list[str], key: Key) -> str:
+def shortened(names: list[str], key: Key, runs: list[Row]) -> Key:
+    """With an engine's code path only where it tells these runs apart."""
+    engines = [run["engine"] for run in runs]
+    pairs = zip(names, key, strict=True)
+    return tuple(engine_name(str(v), engines) if n == "engine" and v else v for n, v in pairs)
+
+
+def _header(names: list[str], key: Key, runs: list[Row]) -> str:
+    key = shortened(names, key, runs)
     return key_text(*key) if len(names) == 1 else ", ".join(map(subject.level_text, names, key))
 
 
@@ -149,12 +157,12 @@ def _baseline_notes(found: Tabulated) -> list[str]:
     spans = any(low <= level <= high for _, (_, low, high) in doubted)
     why = f": the {kind}'s interval spans {level}" if spans else ""
     notes = {
-        f"? is not resolved{why}.": bool(doubted),
+        f"? may be chance{why}.": bool(doubted),
         ONE_RUN_EACH: any(one_run_each(cell.runs, cell.baseline) for cell, _ in doubted),
         f"A {kind} without an interval cannot be told from chance.": any(
             known(estimate.value) and not known(estimate.high) for _, estimate in figures
         ),
-        "n/a has no baseline of like work and positive value in its place.": any(
+        "n/a: there is no baseline above zero for the same kind of work.": any(
             not known(estimate.value) for _, estimate in figures
         ),
     }
@@ -205,4 +213,4 @@ def _boundary_note(cell: Cell) -> str:
     own, base = cell.runs[0], (cell.baseline or cell.runs)[0]
     if own["boundary"] == base["boundary"]:
         return subject.boundary_note(own)
-    return f"A ratio of unlike boundaries: {subject.coverage(own)}, over {subject.coverage(base)}."
+    return f"Not like for like: {subject.coverage(own)}, over {subject.coverage(base)}."

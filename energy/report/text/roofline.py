@@ -20,17 +20,17 @@ def roof_share_lines(rows: list[Row]) -> Lines:
     parts = []
     for row in [fastest] if fastest is timed[0] else [timed[0], fastest]:
         shares = zip(roof_shares(row, roofs), ("bandwidth", "compute"), strict=True)
-        if reached := [f"{percent(100 * s)} of the {name} roof" for s, name in shares if known(s)]:
+        if reached := [f"{percent(100 * s)} of the {name} limit" for s, name in shares if known(s)]:
             parts.append(f"{load_name(row)} reaches {listed(reached)}")
     texts = [f"{capital('; '.join(parts))}."] if parts else []
     if workload_of(fastest["workload"]).generates:
         if not known(fastest["batch"]) and not known(fastest["achieved_batch"]):
             texts.append(_implied(roofs, fastest["tokens_per_s"]))
         if known(roofs.critical_batch):
-            texts.append(f"The critical batch is {figure(roofs.critical_batch)}.")
+            texts.append(f"Compute becomes the limit at batch {figure(roofs.critical_batch)}.")
     if any(texts) and roofs.assumed:
         texts.append(f"This assumes {listed(roofs.assumed.values())}.")
-    return [("Roofs", " ".join(filter(None, texts)) or _needs(roofs))]
+    return [("Roofline", " ".join(filter(None, texts)) or _needs(roofs))]
 
 
 def summarise_roofline(
@@ -46,7 +46,7 @@ def summarise_roofline(
     heading = heading + [(label, text) for label, text in lines.items() if text]
     finding = " ".join(filter(None, [_verdict(roofs), _implied(roofs, tokens_per_s)]))
     if tokens_per_s > roofs.max_tokens_per_s_compute:
-        finding += " But no batch gives that speed: it is above the compute roof."
+        finding += " But no batch gives that speed: it is above the compute limit."
     grids = [_shares(roofs, rows)] if measured(rows, "tokens_per_s") else []
     return Summary("Roofline", heading, grids, finding, _details(roofs), flags)
 
@@ -94,7 +94,7 @@ def _implied(roofs: Roofline, tokens_per_s: float) -> str:
     if not known(least):
         return ""
     sequences = f"{bounded(least, 'at least')} sequence{'s' if least >= 1.1 else ''}"
-    return f"{figure(tokens_per_s)} tokens/s implies {sequences} a pass."
+    return f"{figure(tokens_per_s)} tokens/s implies {sequences} at once."
 
 
 def _details(roofs: Roofline) -> Lines:
@@ -102,7 +102,7 @@ def _details(roofs: Roofline) -> Lines:
     if known(roofs.max_tokens_per_s_batch1):
         lines.append(("Batch-1 limit", f"{figure(roofs.max_tokens_per_s_batch1)} tokens/s"))
     if known(roofs.max_tokens_per_s_compute):
-        lines.append(("Compute roof", f"{figure(roofs.max_tokens_per_s_compute)} tokens/s"))
+        lines.append(("Compute limit", f"{figure(roofs.max_tokens_per_s_compute)} tokens/s"))
     if not known(roofs.ridge_flops_per_byte):
         lacking = "FLOP/s (--tflops)" if known(roofs.bandwidth_gb_s) else "bandwidth (--bandwidth)"
         lines.append(("Ridge point", f"Needs {lacking}, and so does the critical batch."))
@@ -136,8 +136,8 @@ def _shares(roofs: Roofline, rows: list[Row]) -> Grid:
         measured(rows, "tokens_per_s"),
         {
             f"{capital(item(rows[0]['workload']))}s/s": lambda row: figure(row["tokens_per_s"]),
-            "Of bandwidth roof": lambda row: percent(100 * roof_shares(row, roofs)[0]),
-            "Of compute roof": lambda row: percent(100 * roof_shares(row, roofs)[1]),
+            "Of bandwidth limit": lambda row: percent(100 * roof_shares(row, roofs)[0]),
+            "Of compute limit": lambda row: percent(100 * roof_shares(row, roofs)[1]),
             "Notes": lambda row: "above_roof" if "above_roof" in flags_of(row) else "",
         },
     )

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from energy.findings.caveats import UNLIKE_BOUNDARIES
 from energy.findings.selection import key_text, some_of
 from energy.findings.setups import CHOSEN, differ
-from energy.flags import marks_of
+from energy.flags import VOIDS, flag_named, marks_of, with_effect
 from energy.power.sensor import BOUNDARIES
 from energy.results.columns import DEVICE_SETTINGS, LOADS, TOOL, column_of
 from energy.results.rows import Row, flags_of, measured, row_of, stated
-from energy.words import capital, count, item, listed
+from energy.words import capital, count, engine_name, item, listed
 from energy.workloads import workload_of
 
 MOST_NAMED = 12
@@ -32,7 +32,7 @@ def caption(rows: list[Row]) -> list[str]:
     """For a plot of one sweep, which travels without its report."""
     seen = boundary_note(rows[0]) if measured(rows, "j_per_token") else "No power measured."
     unnamed = [] if title_of(rows[0] | {"run_id": ""}) else [f"{rows[0]['run_id']}."]
-    return [" ".join([*unnamed, *describe(rows[:1], LOADS)]), seen]
+    return [" ".join([*unnamed, *describe(rows[:1], LOADS)]), joined(seen, credit(rows), by=" ")]
 
 
 def heading(rows: list[Row], sensor_note: str = "") -> list[tuple[str, str]]:
@@ -42,9 +42,9 @@ def heading(rows: list[Row], sensor_note: str = "") -> list[tuple[str, str]]:
     lines = {
         "Label": row["label"],
         "Device": joined(device_name(row), *limits),
-        "Model": joined(row["model"], row["precision"], row["engine"]),
+        "Model": joined(row["model"], row["precision"], engine_name(row["engine"])),
         "Work": joined(row["workload"], lengths_of(row)),
-        "Meter": joined(noted(meter, sensor_note), *marks(rows), by="; "),
+        "Meter": noted(meter, sensor_note),
         "Covers": coverage(row) if row["boundary"] or measured(rows, "j_per_token") else "",
         "Source": source_of(row),
     }
@@ -82,18 +82,31 @@ def boundary_clause(rows: list[Row]) -> str:
 
 
 def boundary_notes(rows: list[Row]) -> list[str]:
-    notes = list(dict.fromkeys(map(boundary_note, rows)))
-    return [UNLIKE_BOUNDARIES, *notes] if notes[1:] else notes
+    return [UNLIKE_BOUNDARIES if differ(rows, "boundary") else boundary_note(rows[0])]
 
 
 def boundary_note(row: Row) -> str:
-    return f"Boundary {coverage(row)}."
+    return f"Covers {coverage(row)}." if row["boundary"] else "What the meter covers is not stated."
 
 
 def coverage(row: Row) -> str:
     """The boundary, with what it covers."""
     name = row["boundary"]
-    return f"{name}: {BOUNDARIES[name]}" if name in BOUNDARIES else name or "not stated"
+    return f"{BOUNDARIES[name]} ({name})" if name in BOUNDARIES else name or "not stated"
+
+
+def covers(rows: list[Row]) -> str:
+    seen = each((BOUNDARIES.get(row["boundary"], row["boundary"]) for row in rows), "or")
+    return f"This covers {seen}." if seen else boundary_note(rows[0])
+
+
+def qualified(finding: str, flags: set[str]) -> str:
+    """A finding may be quoted alone, so it begins with any mark of its figures, and any doubt."""
+    finding = finding[:1].lower() + finding[1:]
+    voids = with_effect(VOIDS, flags)
+    reasons = "; ".join(flag_named(name).reason for name in voids)
+    marked = capital(joined("; ".join(marks_of(flags - {*voids})), finding, by=": "))
+    return f"This may not be the work's energy: {reasons}. {marked}" if voids else marked
 
 
 def marks(rows: list[Row], with_boundary: bool = False) -> list[str]:
@@ -107,7 +120,7 @@ def title_of(row: Row) -> str:
 
 
 def summary_line(row: Row) -> str:
-    return joined(title_of(row), row["precision"], row["engine"], row["workload"])
+    return joined(title_of(row), row["precision"], engine_name(row["engine"]), row["workload"])
 
 
 def run_name(row: Row) -> str:
@@ -130,6 +143,11 @@ def by_label(rows: list[Row]) -> list[Row]:
 def device_name(row: Row) -> str:
     many = f"{count(row['n_devices'])} × " if row["n_devices"] > 1 else ""
     return many + row["device"] if row["device"] else ""
+
+
+def credit(rows: list[Row]) -> str:
+    names = each(row["published_by"] for row in rows)
+    return names and f"Data: {names}."
 
 
 def source_of(row: Row) -> str:

@@ -1,6 +1,7 @@
 """Everything that is said of one run, as text."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,17 @@ from energy.backend import meter_traits
 from energy.findings.cost import Tariff
 from energy.findings.curve import describe_curve, fit_curve
 from energy.findings.limits import TITLES, Limit
-from energy.findings.steps import finding, split_savings
+from energy.findings.steps import split_savings
 from energy.flags import flag_named
 from energy.power.sensor import sensors_by_boundary
 from energy.report.text import grids, subject
+from energy.report.text.finding import ANSWER_TOKENS, finding, why
 from energy.report.text.grids import Lines, Summary
 from energy.report.text.roofline import roof_share_lines
+from energy.results.columns import LOADS
 from energy.results.quality import rounds_needed
 from energy.results.rows import Row, flags_of, known, measured, rows_of
-from energy.results.sweeps import (
-    load_name,
-    one_sweep,
-    with_time_per_token,
-)
+from energy.results.sweeps import load_name, one_sweep, with_time_per_token
 from energy.settings import Settings
 from energy.store.derive import counted
 from energy.store.folder import SPOILED, read_windows
@@ -31,14 +30,28 @@ from energy.store.manifest import Manifest
 from energy.store.place import how_to_resume
 from energy.sweep.plan import Load, causes_of, holes
 from energy.words import count, energy, figure, item, listed
+from energy.workloads import DECODE
 
 MANY_ROUNDS = 20
 _TOO_NOISY = (
-    "Rounds differ too much for more of them to reach {}%. Quiet the machine, or give a longer "
-    "--window."
+    "Rounds differ too much for more of them to narrow the intervals to {}%. Stop other programs, "
+    "or give a longer --window."
 )
 
 Resume = Callable[[int | None], Lines]  # the command that resumes the run, for so many rounds
+
+
+def summarise_briefly(
+    results: pd.DataFrame, manifest: Manifest, folder: Path, given: Mapping[str, Any]
+) -> Summary:
+    """The end of `energy run`: one table, and of the details only why a figure is missing."""
+    rows = rows_of(one_sweep(results))
+    row = (measured(rows) or rows)[0]
+    unsaid = [*LOADS, *["workload"] * (row["workload"] == DECODE.name)]
+    title = " ".join(subject.describe([row | {"model": row["model"].rpartition("/")[2]}], unsaid))
+    table = replace(grids.main_grid(rows, alone=True), title=title)
+    details = _left_out(manifest, folder, partial(_resume, folder, given))
+    return Summary("", [], [table], finding(rows), _stopped(manifest) + details, flags_of(*rows))
 
 
 def summarise_run(
@@ -48,7 +61,6 @@ def summarise_run(
     *,
     sweep: pd.DataFrame | None = None,
     tariff: Tariff | None = None,
-    in_full: bool = True,
     folder: Path | None = None,
     given: Mapping[str, Any] | None = None,
 ) -> Summary:
@@ -66,13 +78,12 @@ def summarise_run(
         tables.append(grids.waiting_grid(rows))
     elif "fast_enough" in limits and measured(timed, "j_per_token", "ms_per_token"):
         tables.append(grids.waiting_grid(timed))
-    if in_full and len(measured(priced, "batch")) > 1:
+    if len(measured(priced, "batch")) > 1:
         tables.append(grids.steps_grid(rows, rows_of(split_savings(sweep))))
 
-    details = [(TITLES[name], limit.text) for name, limit in limits.items()]
-    if manifest and manifest.limit:
-        stop = f"At {Load.of(manifest.limit)}: {manifest.limit.get('detail')}."
-        details.append(("Climb stopped", stop))
+    details = [("Why", reason)] if (reason := why(rows)) else []
+    details += [(TITLES[name], limit.text) for name, limit in limits.items()]
+    details += _stopped(manifest) + _answer(priced)
     if tariff and "estimated" in flags_of(*rows):
         details.append(("Cost", grids.NO_COST))
     elif tariff and priced:
@@ -81,10 +92,9 @@ def summarise_run(
         details.append(("Cost", "Needs j_per_token."))
     if measured(rows, "j_per_request"):
         tables.append(grids.request_grid(sweep, tariff))
-    if in_full:
-        details += roof_share_lines(rows)
-        if curve := fit_curve(rows):
-            details.append(("Fitted curve", describe_curve(rows, curve)))
+    details += roof_share_lines(rows)
+    if curve := fit_curve(rows):
+        details.append(("Fitted curve", describe_curve(rows, curve)))
     resume = partial(_resume, folder, given)
     details += _left_out(manifest, folder, resume)
     details += [*_idle(rows), *_rounds(sweep, rows, manifest, resume), *_accuracy(rows)]
@@ -92,6 +102,22 @@ def summarise_run(
     heading += _other_sweeps(results, rows[0])
     title = subject.title_of(rows[0])
     return Summary(title, heading, tables, finding(rows), details, flags_of(*rows))
+
+
+def _stopped(manifest: Manifest | None) -> Lines:
+    if not (manifest and manifest.limit):
+        return []
+    return [("Sweep stopped", f"At {Load.of(manifest.limit)}: {manifest.limit.get('detail')}.")]
+
+
+def _answer(priced: list[Row]) -> Lines:
+    if not priced or priced[0]["workload"] != DECODE.name:
+        return []
+    text = (
+        f"Its Wh are {ANSWER_TOKENS} times the energy per token, at this run's context length. "
+        "A longer context costs more. --workload request measures the prompt too."
+    )
+    return [("An answer", text)]
 
 
 def _sensor_note(manifest: Manifest | None, boundary: str) -> str:
@@ -120,8 +146,9 @@ def _idle(rows: list[Row]) -> Lines:
     each = item(rows[0]["workload"])
     watts, low, high = (figure(rows[0][f"idle_w{end}"]) for end in ("", "_lo", "_hi"))
     interval = f" (95% interval {low} to {high})" if known(rows[0]["idle_w_hi"]) else ""
-    text = f"{watts} W{interval}, included."
-    return [("Idle power", f"{text} Above it, each {each} cost {listed(nets)}." if nets else text)]
+    text = f"{watts} W{interval}, included in every figure."
+    text += f" Without it, each {each} costs {listed(nets)}." if nets else ""
+    return [("Idle power", text)]
 
 
 def _left_out(manifest: Manifest | None, folder: Path | None, resume: Resume) -> Lines:
@@ -148,8 +175,9 @@ def _rounds(
     """How to narrow the intervals. More rounds do not help while the machine drifts."""
     flags, priced = flags_of(*rows), measured(rows, "j_per_token")
     if "drift" in flags:
-        remedy = "Quiet the machine" if "estimated" in flags else "Raise --warm-up"  # it has none
-        return [("Rounds", f"More rounds will not help under drift. {remedy}, then measure again.")]
+        # An estimate has no warm-up.
+        remedy = "Stop other programs" if "estimated" in flags else "Raise --warm-up"
+        return [("Rounds", f"More rounds will not cure drift. {remedy}, then measure again.")]
     if priced and not any(known(row["j_per_token_hi"]) for row in priced):
         lacking = [("Rounds", "There are no intervals: they need two rounds or more.")]
         return lacking + resume(3) if priced[0]["repeats"] == 1 else lacking
@@ -181,8 +209,8 @@ def _accuracy(rows: list[Row]) -> Lines:
     if "estimated" in flags_of(*rows):
         return [("Sensor error", "No sensor was read, so the error of the estimate is unknown.")]
     traits = meter_traits(row["meter"])
-    size = f", {traits.gain_error}," if traits.gain_error else ""
+    size = f" ({traits.gain_error})" if traits.gain_error else ""
     if not size and row["boundary"] == "gpu" and "nvidia" in row["device"].lower():
-        size = ", about 5% on NVIDIA boards,"
-    text = f"The sensor's own gain error{size} is in no interval. It cancels in percent savings."
+        size = " (about 5% on NVIDIA boards)"
+    text = f"The intervals leave out the sensor's calibration error{size}. It cancels in savings."
     return [("Sensor error", f"{text} {traits.caveat}".rstrip())]

@@ -3,7 +3,6 @@
 import math
 
 from energy.findings.cost import Tariff
-from energy.flags import VOIDS, flag_named, with_effect
 from energy.report.text import grids, subject
 from energy.report.text.grids import Lines, Summary
 from energy.report.text.traffic_grids import (
@@ -20,7 +19,7 @@ from energy.results.sweeps import load_name
 from energy.watch.cost_model import CostModel
 from energy.watch.samples import gap_reason
 from energy.watch.usage import Findings, Totals, Usage
-from energy.words import capital, duration, energy, figure, listed, percent
+from energy.words import duration, energy, figure, listed, percent
 
 MOSTLY = 0.3  # a share of the energy that is worth the headline
 
@@ -49,9 +48,8 @@ def summarise_watch(findings: Findings, tariff: Tariff | None = None) -> Summary
 
 
 def _shared(rows: list[Row]) -> Lines:
-    meters = subject.each(row["meter"] for row in rows)
     return [
-        ("Meter", subject.joined(meters, *subject.marks(rows), by="; ")),
+        ("Meter", subject.each(row["meter"] for row in rows)),
         ("Covers", subject.each(map(subject.coverage, rows))),
     ]
 
@@ -67,16 +65,13 @@ def _watched(totals: Totals) -> str:
 
 def _finding(findings: Findings) -> str:
     totals, main = findings.totals, findings.usages[0]
-    flags = flags_of(*(usage.constant for usage in findings.usages))
-    watts = figure(totals.joules / totals.seconds)
-    text = f"no token was generated, at {watts} W."
+    rows = [usage.constant for usage in findings.usages]
+    text, advice = f"no token was generated, at {figure(totals.joules / totals.seconds)} W.", ""
     if totals.output_tokens > 0:
-        text = f"a token cost {energy(totals.j_per_token)}, waiting and prompts included. "
-        text += _advice(None if findings.usages[1:] else main, totals)
-    text = f"by this estimate, {text}" if "estimated" in flags else text
-    voids = [flag_named(name).reason for name in with_effect(VOIDS, flags)]
-    doubt = f"This may not be the work's energy: {'; '.join(voids)}. " if voids else ""
-    return doubt + capital(text.strip())
+        text = f"a token cost {energy(totals.j_per_token)}, waiting and prompts included."
+        advice = _advice(None if findings.usages[1:] else main, totals)
+    text = subject.joined(text, advice, subject.covers(rows), by=" ")
+    return subject.qualified(text, flags_of(*rows))
 
 
 def _advice(usage: Usage | None, totals: Totals) -> str:
@@ -93,7 +88,9 @@ def _advice(usage: Usage | None, totals: Totals) -> str:
     rows = measured(usage.rows, "j_per_token") if usage else []
     if usage and rows:
         usual = max(rows, key=lambda row: usage.seconds_by_size.get(int(row["batch"]), 0))
-        text = f"At {load_name(usual)}, the most usual, it cost {energy(usual['j_per_token'])}"
+        text = (
+            f"At {load_name(usual)}, the most common, a token cost {energy(usual['j_per_token'])}"
+        )
         if cheaper := [row for row in rows if row["j_per_token_hi"] < usual["j_per_token_lo"]]:
             best = min(cheaper, key=lambda row: row["j_per_token"])
             text += f"; at {load_name(best)} only {energy(best['j_per_token'])}"
@@ -124,7 +121,7 @@ def _idle(usage: Usage) -> Lines:
 
 
 def _model(model: CostModel) -> Lines:
-    sentences = [f"No term is given: {model.why_none}."] if model.why_none else []
+    sentences = [f"No costs could be fitted: {model.why_none}."] if model.why_none else []
     unresolved = [name for name in model.unresolved if name != "kv_steps"]
     if model.is_steady:
         sentences.append(
@@ -134,13 +131,13 @@ def _model(model: CostModel) -> Lines:
         unresolved = [name for name in unresolved if name not in ("steps", "output_tokens")]
     if unresolved and model.terms:
         sentences.append(
-            f"Not resolved: the energy of each {listed([TERM_NAMES[n] for n in unresolved])}."
+            f"Too uncertain to give: the cost of each {listed(TERM_NAMES[n] for n in unresolved)}."
         )
     if model.terms:
         sentences.append(
             f"Fitted on the first half, it is off by {percent(model.held_out_pct)} on the second "
-            f"(median, in bins of {duration(round(model.bin_s))}). Constant watts are off by "
-            f"{percent(model.constant_watts_pct)}, and constant J/token by "
+            f"(median, in bins of {duration(round(model.bin_s))}). Assuming constant watts is off "
+            f"by {percent(model.constant_watts_pct)}, and constant J/token by "
             f"{percent(model.constant_j_per_token_pct)}."
         )
     return [("Fit", " ".join(sentences))]
@@ -153,7 +150,7 @@ def _requests(usage: Usage) -> Lines:
     text = (
         f"{number:,} requests: {energy(median_j)} at the median, and {energy(high_j)} at the 95th "
         "percentile. This is an attribution: each moment's energy is shared equally among the "
-        "requests in it. requests.csv has each."
+        "requests then running. requests.csv lists them."
     )
     return [("Per request", text)]
 

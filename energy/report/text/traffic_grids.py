@@ -17,7 +17,7 @@ TERM_NAMES = {
     "steps": "step",
     "output_tokens": "output token",
     "computed_tokens": "prompt token",
-    "kv_steps": "step, more at a full KV cache",
+    "kv_steps": "step, extra at a full KV cache",
 }
 
 
@@ -77,9 +77,9 @@ def split_grid(totals: Totals, usages: Sequence[Usage]) -> Grid:
         for name, joules in parts.items()
         if joules is not None
     ]
-    note = "Prompts are by the fitted term, and output is the rest." if any(prompts) else ""
+    note = "The prompts' share is fitted, and output is the rest." if any(prompts) else ""
     if any(idle) and not all(prompts) and usages[1:]:
-        note += " A set-up's idle power or prompts stay in the rest where they are not resolved."
+        note += " Output also holds any idle power or prompts that could not be told apart."
     return Grid(
         ["", "Energy", "Share", f"{unit}/token"],
         cells,
@@ -112,12 +112,12 @@ def batch_grid(usage: Usage, name: str) -> Grid:
             else ""
         ),
     }
-    notes = ["Figures are of time without a pause, with idle power and prompts."] if rows else []
+    notes = ["These are for busy time only, idle power and prompts included."] if rows else []
     notes += ["Intervals are 95%."] if rows else []
     notes += [grids.PREDICTED] if "predicted" in flags_of(*usage.rows) else []
     if (untold_s := whole_s - sum(spent.values())) > 0.02 * whole_s:
         notes.append(f"For {percent(100 * untold_s / whole_s)} of the time the batch is not known.")
-    title = subject.joined("By the batch achieved", name, by=": ")
+    title = subject.joined("By the number of requests running at once", name, by=": ")
     return grids.grid([{"size": size} for size in sizes], columns, title, " ".join(notes))
 
 

@@ -22,7 +22,7 @@ from energy.words import capital, count, energy_unit, figure, item, listed, perc
 MOST_ROWS = 40  # of the table of all settings, in a terminal
 NOISY = 1.05  # times the start's energy, at the upper end of its interval
 _STARTS = {"tune": "the starting", "stock": "the stock", "highest": "the highest measured"}
-_ONE_RUN = "A setting has only one run, so drift between settings is in no interval."
+_ONE_RUN = "A setting has only one run, so the intervals leave out drift between runs."
 _OF_A_SETTING = {"limit_not_reached", "limit_exceeded", "clock_not_held", "throttled"}
 
 
@@ -32,12 +32,14 @@ def summarise_tuning(tuning: Tuning, command: str = "", in_full: bool = False) -
     every = [trial for start in tuning.starts for trial in in_setting_order(tuning, start)]
     within = f"within {count(tuning.max_slowdown_pct)}% of the speed at {start_text(tuning)}"
     shows_all = in_full or len(every) <= MOST_ROWS
-    grids = [_grid(tuning, every, "All settings", of_all=True)] if shows_all else []
-    grids.append(_grid(tuning, winners, f"The cheapest {within}", of_all=False))
-    details = [("Basis", basis(tuning)), *_host(winners[-1])]
+    grids = [_grid(tuning, winners, f"The cheapest {within}", of_all=False)]
+    grids += [_grid(tuning, every, "All settings", of_all=True)] if shows_all else []
+    details = [("Method", basis(tuning)), *_host(winners[-1])]
     if any(_is_noisy(tuning, start) for start in tuning.starts):
-        text = "The starting setting's own windows vary, so the search may have missed the best."
-        details.append(("Noise", f"{text} Quiet the machine, or give a longer --window."))
+        text = (
+            "The starting setting's own measurements vary, so the search may have missed the best."
+        )
+        details.append(("Noise", f"{text} Stop other programs, or give a longer --window."))
     if command:
         size = f" for batch {count(winners[-1].row['batch'])}" if winners[1:] else ""
         details += [("To keep it", f"This sets it{size} until the next restart:"), ("", command)]
@@ -45,7 +47,9 @@ def summarise_tuning(tuning: Tuning, command: str = "", in_full: bool = False) -
         *tuning.starts, *(trial.row for trial in every if shows_all), *(w.row for w in winners)
     )
     title = f"{subject.title_of(tuning.starts[0])}: the cheapest setting"
-    return Summary(title, subject.heading(tuning.starts), grids, finding(tuning), details, flags)
+    lead = f"{finding(tuning)} {subject.covers(tuning.starts)}"
+    lead = subject.qualified(lead, flags_of(*tuning.starts))
+    return Summary(title, subject.heading(tuning.starts), grids, lead, details, flags)
 
 
 def best_line(tuning: Tuning) -> tuple[str, str]:
@@ -57,7 +61,7 @@ def best_line(tuning: Tuning) -> tuple[str, str]:
 def finding(tuning: Tuning) -> str:
     """For the largest batch size, and the smallest if that is another."""
     if not tuning.trials and tuning.finished:
-        return "Nothing is to be gained: no limit or clock that this GPU takes acts on this work."
+        return "Nothing is to be gained: no limit or clock that this GPU accepts affects this work."
     ends = [*tuning.starts[:-1][:1], tuning.starts[-1]]
     sentences = [_verdict(tuning, start) for start in ends]
     if not any(tuning.best(start).changes or _is_open(tuning, start) for start in tuning.starts):
@@ -74,7 +78,7 @@ def basis(tuning: Tuning) -> str:
     rounds = {count(t.row["repeats"]) for t in tuning.trials if t.confirmed}
     text = "Each setting was tried once, against the starting one before and after it."
     if rounds:
-        text += f" A winner then took turns with that for {listed(sorted(rounds), 'or')} rounds, "
+        text += f" The best then alternated with that for {listed(sorted(rounds), 'or')} rounds, "
         text += "which alone give its figures and their 95% intervals."
     return text
 
@@ -99,16 +103,16 @@ def _verdict(tuning: Tuning, start: Row) -> str:
     if not (best.saves or _is_open(tuning, start)):
         return f"{at}, {_nothing(tuning)}"
     if not best.saves and _is_noisy(tuning, start):
-        return f"{at}, the windows vary too much to tell"
+        return f"{at}, the measurements vary too much to tell"
     kinds = {LIMIT: "a limit of {} W", CLOCK: "a clock of {} MHz"}
     setting = listed(kinds[name].format(count(value)) for name, value in best.changes.items())
     saving = best.saving_pct
     if not best.saves:
         interval = f"95% interval {percent(saving.low)} to {percent(saving.high)}"
-        return f"{at}, the saving of {setting} is not resolved ({interval}): raise --repeats"
+        return f"{at}, the saving of {setting} is within the noise ({interval}): raise --repeats"
     saves = f"saves {percent(saving.value)} of the energy per {item(start['workload'])}"
     slowdown = best.slowdown_pct.value
-    cost = f"for {percent(slowdown)} of the speed" if slowdown > 0 else "and no speed is lost"
+    cost = f"and is {percent(slowdown)} slower" if slowdown > 0 else "and is no slower"
     doubt = "not confirmed" if tuning.basis == "tune" and not best.confirmed else ""
     return subject.noted(f"{at}, {setting} {saves} {cost}", doubt)
 
@@ -136,7 +140,7 @@ def _host(best: Trial) -> Lines:
         return []
     text = "A slower token keeps the rest of the machine on for longer, and that is not metered. "
     at = f"At batch {count(best.row['batch'])}"
-    return [("Host", f"{text}{at}, {figure(best.host_w)} W of it would use up the saving.")]
+    return [("Host", f"{text}{at}, {figure(best.host_w)} W there would cancel the saving.")]
 
 
 def _grid(tuning: Tuning, trials: list[Trial], title: str, of_all: bool) -> Grid:
