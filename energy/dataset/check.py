@@ -1,12 +1,13 @@
-"""Checking everything under some paths: run folders, tables and built datasets."""
+"""Checking everything under some paths: run folders, zips of them, tables and built datasets."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from pathlib import Path
 
 from energy.dataset.archive import DATASET, is_archive, published_under
 from energy.dataset.check_built import check_built, not_current
 from energy.dataset.check_run import check_run
-from energy.dataset.problems import CheckResult, Problem, copied_runs, faults_of, problem
+from energy.dataset.problems import CheckResult, Problem, copied_runs, faults_of, figures, problem
 from energy.dataset.rules import barred_rows, row_problems, wrong_savings
 from energy.errors import EnergyError
 from energy.readers.sweeps.read import read_table
@@ -14,10 +15,19 @@ from energy.results.rows import Row, conform, flags_of, measured, rows_of
 from energy.results.stored import read_stored
 from energy.sources.inputs import DESCRIPTOR, find_inputs
 from energy.sources.shipped import MEASURED, REFERENCE, credit_for
+from energy.sources.zips import Zips
 from energy.watch.folder import open_watch
 
 
 def check(paths: Sequence[Path]) -> CheckResult:
+    with Zips() as zips:
+        checked = _check(paths, zips)
+    checked.problems = [Problem(*map(zips.named, astuple(one))) for one in checked.problems]
+    checked.notes = list(map(zips.named, checked.notes))
+    return checked
+
+
+def _check(paths: Sequence[Path], zips: Zips) -> CheckResult:
     checked = CheckResult()
     inputs = {found.path.resolve(): found for path in paths for found in find_inputs(path)}
     if not inputs:
@@ -34,14 +44,21 @@ def check(paths: Sequence[Path]) -> CheckResult:
         "table": _check_table,
         "dataset": check_built,
     }
-    for found in inputs.values():
+    for found in sorted(inputs.values(), key=lambda found: found.kind == "zip"):
+        to_publish = bool(published_under(found.path))
+        runs = published if to_publish else local
         try:
-            rows = checks[found.kind](found.path, checked)
+            for folder in zips.unpack(found.path) if found.kind == "zip" else ():
+                rows = check_run(folder, checked, to_publish)
+                if _identity(rows) in map(_identity, runs.values()):  # its folder is here too
+                    checked.derived_runs -= 1
+                else:
+                    runs[folder] = rows
+            if found.kind in checks:
+                rows = checks[found.kind](found.path, checked)
+                runs |= {found.path: rows} if found.kind != "dataset" else {}
         except EnergyError as error:
             checked.problems.append(_unreadable(found.path, error))
-            continue
-        if found.kind != "dataset":
-            (published if published_under(found.path) else local)[found.path] = rows
     checked.problems += [*copied_runs(published, unique_ids=True), *copied_runs(local)]
     for path in paths:
         if is_archive(path) and not (path / DATASET / DESCRIPTOR).is_file():
@@ -49,12 +66,18 @@ def check(paths: Sequence[Path]) -> CheckResult:
     return checked
 
 
+def _identity(rows: list[Row]) -> tuple[object, ...]:
+    return [(row["run_uid"], row["run_id"]) for row in rows[:1]], figures(rows)
+
+
 def _check_watch(folder: Path, checked: CheckResult) -> list[Row]:
     rows = measured(open_watch(folder).rows)
     checked.stated_rows += len(rows)
     checked.problems += row_problems(folder, rows)
     if published_under(folder):
-        checked.problems.append(problem(folder, None, "only sweeps are shipped"))
+        checked.problems.append(
+            problem(folder, None, "is a watch, and only runs are published here")
+        )
     return rows
 
 
@@ -69,7 +92,9 @@ def _check_table(path: Path, checked: CheckResult) -> list[Row]:
     checked.stated_rows += len(rows)
     problems += [*row_problems(path, rows, rounds=True), *wrong_savings(path, rows)]
     if published_under(path) == MEASURED:
-        problems.append(problem(path, None, f"{MEASURED}/ takes whole run folders only"))
+        problems.append(
+            problem(path, None, f"{MEASURED}/ takes whole run folders only, or zips of them")
+        )
     elif published_under(path):
         problems += faults_of(path, read_stored(path))  # as the shipped runs are read
         problems += barred_rows(path, rows)

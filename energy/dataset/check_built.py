@@ -26,6 +26,7 @@ from energy.results.rows import Row, by_run, sweep_key
 from energy.results.savings import summarise_rows
 from energy.results.stored import StoredResults, read_stored, read_text
 from energy.sources.inputs import DESCRIPTOR
+from energy.sources.zips import Zips
 from energy.store.folder import RESULTS, read_manifest
 
 _FROM_ROUNDS = ("tokens_per_s", "power_w", "j_per_token")
@@ -114,7 +115,8 @@ def _against_raw(path: Path, table: StoredResults, raw: Path, checked: CheckResu
 
 
 def _out_of_date(folder: Path, stored: Contents, archive: Path) -> Iterator[Problem]:
-    expected = collect(published_sources(archive), include_rounds=True)
+    with Zips() as zips:
+        expected = collect(published_sources(archive), zips, include_rounds=True)
     stale = list(differences(folder / RESULTS, stored.rows, expected.rows, "its sources"))
     if stale or stored.versions != expected.versions:
         yield from (*stale, not_current(folder / RESULTS))

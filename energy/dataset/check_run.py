@@ -1,6 +1,8 @@
 """Checking a run folder against its raw samples."""
 
 import json
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,8 +15,10 @@ from energy.results.columns import CONSTANT_IN_A_SWEEP, NAMES
 from energy.results.rows import Row, flags_of, measured, rows_of
 from energy.results.stored import read_stored, read_text
 from energy.sources.shipped import MEASURED
+from energy.sources.zips import RUN_FILES, SKIPPED_FILES
 from energy.store.derive import read_results
 from energy.store.folder import (
+    CHUNK_BYTES,
     MANIFEST,
     POWER,
     RESULTS,
@@ -24,17 +28,18 @@ from energy.store.folder import (
     read_manifest,
     read_power,
 )
-from energy.store.lock import LOCK
 from energy.store.manifest import Manifest
 from energy.version import VERSION
 
-_RUN_FILES = {MANIFEST, POWER, WINDOWS, RESULTS, STUDY, LOCK, "report.html", ".DS_Store"}
+# The samples are published as they are. A minus sign starts a formula unless a number follows.
+_FORMULA_CELL = re.compile(rb'[,;\t\r\n][" ]*+([=+@]|-(?![\d.e+-]++[,\r\n]))')
 # Another release pools rounds and raises flags by its own rules. What it stored of those is held
 # by its checksum alone, and never used.
 _OF_ANY_RELEASE = (*CONSTANT_IN_A_SWEEP, "power_w", "j_per_token")
 
 
-def check_run(folder: Path, checked: CheckResult) -> list[Row]:
+def check_run(folder: Path, checked: CheckResult, to_publish: bool = False) -> list[Row]:
+    """With `to_publish`, the run must be fit for the project's own dataset, wherever it lies."""
     problems = checked.problems
     manifest = read_manifest(folder)
     changed = changed_files(folder, manifest)
@@ -60,7 +65,10 @@ def check_run(folder: Path, checked: CheckResult) -> list[Row]:
     kinds = personal_kinds(" ".join(sorted(rails)))
     problems += [problem(folder / POWER, None, f"a rail's name holds {kind}") for kind in kinds]
     problems += row_problems(folder / RESULTS, rows)
-    if published_under(folder):
+    for path in (folder / POWER, folder / WINDOWS):
+        if _has_formula(path):
+            problems.append(problem(path, None, "has a cell that a spreadsheet would run"))
+    if to_publish or published_under(folder):
         problems += _unfit_to_publish(folder, rows)
     if manifest.status != "running":  # until it stops, a run's results.csv is absent or behind
         problems += _against_samples(folder, manifest, rows, exact=RESULTS in changed)
@@ -79,6 +87,12 @@ def derivable(manifest: Manifest) -> Sequence[str]:
     return NAMES if manifest.tool_version == VERSION else _OF_ANY_RELEASE
 
 
+def _has_formula(path: Path) -> bool:
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(CHUNK_BYTES) + file.readline(), b"")
+        return any(_FORMULA_CELL.search(b"\n%b\n" % b.removeprefix(BOM_UTF8)) for b in blocks)
+
+
 def _against_samples(
     folder: Path, manifest: Manifest, derived: list[Row], exact: bool
 ) -> list[Problem]:
@@ -95,13 +109,15 @@ def _against_samples(
 
 
 def _unfit_to_publish(folder: Path, rows: list[Row]) -> Iterator[Problem]:
+    in_place = bool(published_under(folder))  # and so published with all that is in it
+    misplaced = in_place and folder.resolve().parent.name != MEASURED
     reasons = {
         **{FLAGS[name].reason: True for row in rows for name in barring_flags(row, shipped=True)},
         "it has no energy figures": not measured(rows, "j_per_token"),
-        f"a run belongs directly in {MEASURED}/": folder.resolve().parent.name != MEASURED,
+        f"a run belongs directly in {MEASURED}/": misplaced,
     }
     for reason in (reason for reason, holds in reasons.items() if holds):
         yield problem(folder, None, f"cannot be published: {reason}")
-    for path in sorted(folder.iterdir()):
-        if path.name not in _RUN_FILES:
+    for path in sorted(folder.iterdir()) if in_place else ():
+        if path.name not in (*RUN_FILES, *SKIPPED_FILES):
             yield problem(path, None, "is no part of a run, so nothing checks what it holds")

@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from energy.dataset.problems import figures, read_intact, row_name
+from energy.dataset.check_run import check_run
+from energy.dataset.problems import CheckResult, figures, read_intact, row_name
 from energy.dataset.raw import RAW, raw_folders
 from energy.dataset.rounds import ROUNDS, read_carried, rounds_of, versions_of
 from energy.dataset.rules import barring_flags, outside_schema
@@ -20,7 +21,8 @@ from energy.sources.inputs import Input, find_inputs
 from energy.sources.load import open_source
 from energy.sources.origins import kept_apart
 from energy.sources.runs import OpenedRun, read_run, runs_in, without_copies
-from energy.store.folder import MANIFEST, RESULTS, changed_files
+from energy.sources.zips import Zips
+from energy.store.folder import MANIFEST, RESULTS, changed_files, read_manifest
 from energy.watch.folder import open_watch
 from energy.words import count, listed
 
@@ -36,6 +38,7 @@ class Contents:
 
 def collect(
     sources: Sequence[str | Path],
+    zips: Zips,
     include_estimated: bool = False,
     include_rounds: bool = False,
     include_raw: bool = False,
@@ -43,7 +46,7 @@ def collect(
     """The runs of all sources, ordered by name, whatever the order of the sources."""
     whole = Contents()
     carried, carried_raw = cache(read_carried), cache(raw_folders)
-    named = _named(sources, include_estimated, whole.notes)
+    named = _named(_read(sources, zips, whole.notes), include_estimated, whole.notes)
     whole.rows = [r for run in kept_apart([run.renamed(n) for n, run in named]) for r in run.rows]
     for name, run in named:
         if include_raw and run.folder:
@@ -67,12 +70,12 @@ def collect(
 
 
 def _named(
-    sources: Sequence[str | Path], include_estimated: bool, notes: list[str]
+    runs: Iterable[OpenedRun], include_estimated: bool, notes: list[str]
 ) -> list[tuple[str, OpenedRun]]:
     """Each run once, with the name that it is published under."""
     namesakes: dict[str, dict[str, OpenedRun]] = defaultdict(dict)
     # Of equal copies the first is kept, and that must not depend on the order of the sources.
-    for run in without_copies(sorted(_read(sources, notes), key=_preference), notes.append):
+    for run in without_copies(sorted(runs, key=_preference), notes.append):
         if rows := _publishable(run, include_estimated, notes):
             namesakes[run.name].setdefault(figures(rows), replace(run, rows=rows))
     named = []
@@ -91,15 +94,17 @@ def _preference(run: OpenedRun) -> tuple[str, int, int, str]:
     return run.name, -carries, -cells, repr(run.rows)
 
 
-def _read(sources: Iterable[str | Path], notes: list[str]) -> Iterator[OpenedRun]:
+def _read(sources: Iterable[str | Path], zips: Zips, notes: list[str]) -> Iterator[OpenedRun]:
     for source in sources:
         path = Path(source).expanduser()
         if not path.exists():  # a shipped run, or the error that says so
             yield from open_source(source)
             continue
         for found in find_inputs(path):
+            if found.kind == "zip":
+                yield from (_received(folder, found.path) for folder in zips.unpack(found.path))
             # A dataset inside a folder is an earlier build, not a further source.
-            if found.kind != "dataset" or path not in found.path.parents:
+            elif found.kind != "dataset" or path not in found.path.parents:
                 yield from _runs_of(found, notes)
 
 
@@ -118,6 +123,19 @@ def _runs_of(found: Input, notes: list[str]) -> list[OpenedRun]:
     if not run.rows:
         notes.append(f"Left out {path}: it has no finished window.")
     return [run]
+
+
+def _received(folder: Path, zip_path: Path) -> OpenedRun:
+    """Anyone can write a checksum, so a zip's run is checked whole, and derived again."""
+    rows = check_run(folder, checked := CheckResult())
+    if checked.problems:
+        raise EnergyError(
+            f"{checked.problems[0]}.",
+            f"`energy dataset check {zip_path}` lists every problem. Leave the zip out, or ask "
+            "its sender for a new one.",
+        )
+    manifest = read_manifest(folder)
+    return OpenedRun(manifest.run_id, rows, folder, manifest)
 
 
 def _unmodified(path: Path) -> OpenedRun:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from energy.results.rows import Row, flags_of
 
@@ -26,6 +27,7 @@ _PATTERNS = {
 _KINDS = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _PATTERNS.items()}
 # Stock names of accounts and machines, which identify nobody.
 _NOBODY = {"root", "user", "admin", "runner", "ubuntu", "localhost", "test", "laptop", "desktop"}
+_NAMES_SOMEONE = "names a person or machine"
 
 
 @lru_cache(maxsize=4096)
@@ -47,19 +49,33 @@ def personal_cells(row: Row) -> Iterator[str]:
             yield from (f"{n} holds {kind}" for n in ("run_id", "label") if word.search(row[n]))
 
 
-def personal_entries(document: object, place: str = "") -> Iterator[str]:
+def personal_entries(document: object) -> Iterator[str]:
     """The personal details anywhere in a JSON document."""
-    if isinstance(document, str):
-        yield from (f"{place} holds {kind}" for kind in personal_kinds(document))
-    elif isinstance(document, list):
-        for item in document:
-            yield from personal_entries(item, place)
-    elif isinstance(document, dict):
-        for name, item in document.items():
-            inner = f"{place}.{name}".lstrip(".")
-            if item and re.fullmatch(r"(user|host)_?(name)?|serial(_number)?", name.lower()):
-                yield f"{inner} names a person or machine"
-            yield from personal_entries(item, inner)
+    for place, value in entries_of(document):
+        if value and re.search(r"(^|\.)((user|host)_?(name)?|serial(_number)?)$", place.lower()):
+            yield f"{place} {_NAMES_SOMEONE}"
+        if isinstance(value, str):
+            yield from (f"{place} holds {kind}" for kind in personal_kinds(value))
+        if isinstance(value, dict):
+            kinds = personal_kinds(" ".join(value))
+            yield from (f"a key in {place or 'it'} holds {kind}" for kind in kinds)
+
+
+def entries_of(document: object) -> Iterator[tuple[str, Any]]:
+    """Every value in a JSON document at any depth, with its keys joined by dots."""
+    left: list[tuple[str, Any]] = [("", document)]
+    while left:
+        place, value = left.pop()
+        yield place, value
+        if isinstance(value, list):
+            left += [(place, item) for item in reversed(value)]
+        elif isinstance(value, dict):
+            left += [(f"{place}.{key}".lstrip("."), value[key]) for key in reversed(value)]
+
+
+def is_personal(message: str) -> bool:
+    """Is this one of the messages above?"""
+    return message.endswith((*_KINDS, *_own_names(), _NAMES_SOMEONE))
 
 
 def _own_names() -> dict[str, str]:

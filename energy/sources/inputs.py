@@ -7,6 +7,8 @@ from typing import Literal
 
 from energy.errors import EnergyError
 from energy.readers.files import is_table_name
+from energy.sources.shipped import MEASURED
+from energy.sources.zips import is_zip_of_runs
 from energy.store.folder import MANIFEST, POWER, RESULTS, TUNE, WATCH, WINDOWS
 from energy.watch.folder import holds_watch
 
@@ -15,8 +17,8 @@ DESCRIPTOR = "datapackage.json"
 
 @dataclass(frozen=True)
 class Input:
-    kind: Literal["run", "watch", "dataset", "table"]
-    path: Path  # a table's file; otherwise the folder
+    kind: Literal["run", "watch", "dataset", "table", "zip"]
+    path: Path  # the file of a table or a zip of runs; otherwise the folder
 
 
 def find_inputs(path: Path) -> list[Input]:
@@ -27,11 +29,11 @@ def find_inputs(path: Path) -> list[Input]:
         if path.is_dir():
             return list(_walk(path, set()))
         path.stat()
+        return [Input("zip" if is_zip_of_runs(path) else "table", path)]
     except OSError as error:
         raise EnergyError(
             f"Cannot open {error.filename or path}: {error.strerror}.", "Check the path."
         ) from error
-    return [Input("table", path)]
 
 
 def _whole(folder: Path) -> Input | None:
@@ -55,5 +57,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Input]:
             continue
         if path.is_dir():
             yield from _walk(path, seen)
+        elif is_zip_of_runs(path) or (folder.name == MEASURED and path.suffix == ".zip"):
+            yield Input("zip", path)
         elif is_table_name(path) and path.name != TUNE:
             yield Input("table", path)

@@ -1,4 +1,4 @@
-"""Opening a SOURCE: a run folder, a folder of them, a table, or the id of a shipped run."""
+"""Opening a SOURCE: a run folder, a folder or zip of them, a table, or the id of a shipped run."""
 
 import logging
 from collections import Counter
@@ -27,6 +27,7 @@ from energy.sources.runs import (
     without_copies,
 )
 from energy.sources.shipped import shipped_ids, shipped_rows, shipped_series
+from energy.sources.zips import is_zip_of_runs, read_zip
 from energy.store.folder import MANIFEST, RESULTS, WATCH
 from energy.store.place import how_to_resume
 from energy.watch.folder import holds_watch, open_watch
@@ -70,11 +71,13 @@ def open_source(source: Source) -> list[OpenedRun]:
     path = Path(source).expanduser()
     folder = path.parent if path.name in (MANIFEST, WATCH) else path
     try:
-        is_run = (folder / MANIFEST).is_file()
+        is_run, is_zip = (folder / MANIFEST).is_file(), is_zip_of_runs(path)
     except OSError as error:
         raise EnergyError(f"Cannot open {source}: {error.strerror}.", "Check the path.") from error
     if is_run:
         return [_open_folder(folder)]
+    if is_zip:
+        return _with_windows(read_zip(path), path)
     if holds_watch(folder):
         if not (runs := runs_in(open_watch(folder).rows, folder)):
             raise EnergyError(
@@ -96,7 +99,9 @@ def open_source(source: Source) -> list[OpenedRun]:
     close = get_close_matches(str(source), shipped_ids(), 1)
     raise EnergyError(
         f"There is no file, folder or shipped run called {source}.",
-        f"Did you mean {close[0]}?" if close else "`energy dataset list` shows the shipped runs.",
+        f"Did you mean {close[0]}?"
+        if close
+        else "`energy dataset list --all` shows the shipped runs.",
     )
 
 
@@ -127,13 +132,18 @@ def _open_parent(parent: Path) -> list[OpenedRun]:
     for found in find_inputs(parent):
         if found.kind == "run" and (found.path / MANIFEST).exists():
             runs.append(read_run(found.path))
-        elif found.kind == "watch":
+        elif found.kind in ("watch", "zip"):
             try:
                 runs += open_source(found.path)
             except EnergyError as error:
                 _log.warning("Left out %s. %s", found.path, error.cause)
         elif found.kind == "run" or found.path.name == RESULTS:
             _log.warning("Left out %s: there is no %s with it.", found.path, MANIFEST)
+    return _with_windows(runs, parent)
+
+
+def _with_windows(runs: list[OpenedRun], parent: Path) -> list[OpenedRun]:
+    """Those of a folder's or zip's runs that have figures, each once and with its own name."""
     runs = without_copies(runs, _log.warning)
     if not any(run.rows for run in runs):
         raise EnergyError(
@@ -142,8 +152,8 @@ def _open_parent(parent: Path) -> list[OpenedRun]:
             else f"{parent} is not a run folder, and holds none: no {MANIFEST} or {RESULTS}.",
             "Name a folder that `energy run` or `energy study` wrote, or a table.",
         )
-    while len(uses := Counter(run.name for run in runs)) < len(runs):
-        runs = [_named_by_path(run, parent) if uses[run.name] > 1 else run for run in runs]
+    uses = Counter(run.name for run in runs)
+    runs = with_own_names([_named_by_path(r, parent) if uses[r.name] > 1 else r for r in runs])
     for run in runs:
         if not run.rows:
             _log.warning("Left out %s: it has no finished window yet.", run.path)
@@ -152,8 +162,9 @@ def _open_parent(parent: Path) -> list[OpenedRun]:
 
 def _named_by_path(run: OpenedRun, parent: Path) -> OpenedRun:
     assert run.path
-    name = run.path.relative_to(parent).as_posix()
-    return run.renamed(name if run.manifest else f"{name}/{run.name}")  # a watch may hold several
+    place = run.path.relative_to(parent).as_posix()
+    name = place if run.folder else f"{place}/{run.name}"  # a watch or a zip may hold several
+    return run.renamed(name.removeprefix("./"))
 
 
 def _named(runs: list[OpenedRun], name: str) -> OpenedRun:

@@ -25,13 +25,13 @@ class OpenedRun:
     name: str  # the `run_id` of its rows
     rows: list[Row]
     path: Path | None = None  # what it was read from
-    manifest: Manifest | None = None  # if that is a run folder
+    manifest: Manifest | None = None  # if that is a run folder, or a zip of some
     table: object = None  # shared by the runs that one table held
     other_names: tuple[str, ...] = ()  # of its copies
 
     @property
     def folder(self) -> Path | None:
-        return self.path if self.manifest else None
+        return self.path if self.manifest and self.path and self.path.is_dir() else None
 
     @property
     def uid(self) -> str:
@@ -133,7 +133,7 @@ def _merged(copies: list[OpenedRun], say: Callable[[str], None]) -> OpenedRun:
     kept, *others = sorted(copies, key=_fullness, reverse=True)
     for other in others:
         if (other.path, other.name) != (kept.path, kept.name):
-            copy, original = (run.folder or run.name for run in (other, kept))
+            copy, original = (run.path if run.manifest else run.name for run in (other, kept))
             say(f"Left out {copy}: it is a copy of {original}.")
         had = grouped(kept.rows, _SWEEP)
         more = [row for row in other.rows if row["boundary"] and key_of(row, _SWEEP) not in had]

@@ -106,7 +106,7 @@ def _idle_of_each(rows: list[Row], idle_w: IdleWatts) -> Sequence[float | None]:
             f"Idle power is not known for {listed(missing)}, and at a low rate it is most of the "
             "energy.",
             f"Give the watts at rest with the model loaded: --idle-w {form}. The manual's page "
-            "`At your load` lists published figures.",
+            "`Choose hardware` lists published figures.",
         )
     return [by_run.get(row["run_id"]) for row in rows]
 

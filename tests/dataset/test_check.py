@@ -69,7 +69,7 @@ def test_lost_doubled_and_mistyped_rows_are_named(problems):
     for lines, message in (
         ([one, two], "batch 4: is missing"),
         ([one, two, two, four], "batch 2: is a duplicate"),
-        ([one, two.replace(",110,", ",lots,"), four], "power_w is 'lots', which is no number"),
+        ([one, two.replace(",110,", ",lots,"), four], "power_w is 'lots', not a valid number"),
         ([one, two, four[:20]], "row 3: has"),
     ):
         (run / "results.csv").write_text("\n".join([header, *lines, ""]))
