@@ -9,48 +9,37 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from glob import glob
 from importlib import import_module
-from inspect import getdoc
 from types import ModuleType
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from energy.cli.help import HelpLayout, refusal
+from energy.cli.help_pages import PAGES
 from energy.cli.printing import print_error, say
 from energy.errors import EnergyError, UsageError
 from energy.version import VERSION
 
-# Each is the function of that name in the file of that name; its docstring continues the help.
-# Only the one that is used is imported, so that `energy --help` does not wait for pandas.
-COMMANDS = {
-    "run": "Measure energy per token by batch size.",
-    "tune": "Find the GPU's cheapest power limit or clock, and put it back.",
-    "watch": "Find what a token costs under a server's own traffic.",
-    "study": "Run every combination in a file, here or on Slurm.",
-    "report": "Show the savings, limits and plots of a run.",
-    "compare": "Put runs side by side, and show where the gap comes from.",
-    "table": "Put many runs in one table, with replicates pooled.",
-    "plot": "Draw many runs in one figure, with replicates pooled.",
-    "roofline": "Calculate speed limits and the critical batch.",
-    "measure": "Measure the energy of any command.",
-    "integrate": "Find the energy in a power log.",
-    "doctor": "Show what this machine can measure, and how to fix the rest.",
-    "dataset": "Publish and verify CSV datasets.",
-}
+COMMANDS = [name for name in PAGES if name and " " not in name]
 
 
-class _Command(TyperCommand):
+class _Command(HelpLayout, TyperCommand):
     allow_extra_args = True  # they are refused below, with a remedy
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if sys.platform == "win32" and ctx.allow_interspersed_args:  # not a command to measure
             args = [word for given in args for word in _as_a_shell_expands(given)]
-        seen = self.make_parser(ctx).parse_args(list(args))[2]
+        values, _, seen = self.make_parser(ctx).parse_args(list(args))
         for parameter in dict.fromkeys(seen):
             takes_one = not (parameter.multiple or getattr(parameter, "is_flag", True))
             if takes_one and seen.count(parameter) > 1:
                 say(f"{parameter.opts[0]} was given more than once; the last one counts.")
-        if extra := super().parse_args(ctx, args):
+        try:
+            extra = super().parse_args(ctx, args)
+        except typer.BadParameter as error:
+            raise refusal(ctx, error, values) from None
+        if extra:
             raise UsageError(
                 f"Got unexpected extra arguments: {' '.join(extra)}",
                 "If they belong to an option, write its value without spaces (1,2,4) or in quotes.",
@@ -84,19 +73,25 @@ def _import_command(name: str) -> ModuleType:
         gc.enable()
 
 
+class _Group(HelpLayout, TyperGroup):
+    pass
+
+
 class _LazyCommands(Mapping[str, Any]):
+    """Only the one that is used is imported, so that `energy --help` does not wait for pandas."""
+
     def __getitem__(self, name: str) -> Any:
-        summary = COMMANDS[name]
+        if name not in COMMANDS:
+            raise KeyError(name)
         module = _import_command(name)
         command, holder = getattr(module, name), typer.Typer(rich_markup_mode=None)
         if isinstance(command, typer.Typer):
-            holder.add_typer(command, name=name, help=summary)
+            holder.add_typer(command, name=name, cls=_Group)
             for subcommand in command.registered_commands:
                 subcommand.cls = _Command
         else:
-            text = f"{summary}\n\n{getdoc(command) or ''}"
             settings = getattr(module, "CONTEXT_SETTINGS", None)
-            holder.command(cls=_Command, help=text, context_settings=settings)(command)
+            holder.command(cls=_Command, context_settings=settings)(command)
         return typer.main.get_group(holder).commands[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -106,14 +101,10 @@ class _LazyCommands(Mapping[str, Any]):
         return len(COMMANDS)
 
 
-class _LazyGroup(TyperGroup):
+class _LazyGroup(_Group):
     def __init__(self, **settings: Any) -> None:
         settings["commands"] = _LazyCommands()
         super().__init__(**settings)
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
 
 
 app = typer.Typer(
@@ -139,7 +130,7 @@ def _root(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """What one LLM token costs in joules, and what each added sequence in a batch saves."""
+    pass
 
 
 def main() -> None:

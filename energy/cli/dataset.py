@@ -26,31 +26,41 @@ dataset = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
 @dataset.command("build")
 def build_dataset(
-    folder: Annotated[Path, option("DIR", "Where to write it.", "--out")],
+    folder: Annotated[
+        Path, option("DIR", "A new folder, or an earlier dataset to replace.", "--out")
+    ],
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SOURCE]...",
-            help="Runs, tables, shipped runs' ids, or folders of them. Default: runs/.",
+            metavar="SOURCE...",
+            help="Run folders, zips from `energy share`, tables, folders of these, or shipped "
+            "runs' names. Default: runs/.",
         ),
     ] = None,
     estimated: Annotated[
-        bool, switch("--include-estimated", "Keep estimated runs, flagged as such.")
+        bool,
+        switch(
+            "--include-estimated", "Keep runs whose energy is only estimated. They stay flagged."
+        ),
     ] = False,
     rounds: Annotated[
-        bool, switch("--include-rounds", "Add measured runs' windows and versions.")
+        bool, switch("--include-rounds", "Add each round's figures, and the software versions.")
     ] = False,
     raw: Annotated[
-        bool, switch("--include-raw", "Add measured runs' power samples and study file.")
+        bool,
+        switch(
+            "--include-raw", "Add the power samples, from which anyone can recompute the figures."
+        ),
     ] = False,
     title: Annotated[str | None, option("TEXT", "The dataset's title.")] = None,
-    creator: Annotated[list[str] | None, option("NAME", "Who made it. May be repeated.")] = None,
+    creator: Annotated[list[str] | None, option("NAME", "Who made it. Repeatable.")] = None,
     license: Annotated[
         str | None,
-        option("NAME", "Of your own part: Apache-2.0 (default), CC-BY-4.0, CC0-1.0 or MIT."),
+        option(
+            "NAME", "The licence of your own runs: Apache-2.0 (default), CC-BY-4.0, CC0-1.0 or MIT."
+        ),
     ] = None,
 ) -> None:
-    """Build one CSV with its schema, data dictionary and card."""
     metadata = Metadata.of(title, creator, license)
     built = build(sources or [], folder.expanduser(), metadata, estimated, rounds, raw)
     for note in built.notes:
@@ -63,11 +73,13 @@ def build_dataset(
 def check_dataset(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="Runs, tables, built datasets, or folders of them."),
+        typer.Argument(
+            metavar="PATH...",
+            help="Run folders, zips from `energy share`, tables, datasets, or folders of these.",
+        ),
     ],
     output: FormatOption = Format.table,
 ) -> None:
-    """Derive each figure again, and name every row that is wrong."""
     findings = check([path.expanduser() for path in paths])
     for note in findings.notes:
         say(note)
@@ -94,11 +106,16 @@ def check_dataset(
 @dataset.command("list")
 def list_runs(
     where: Annotated[
-        list[str] | None, option("KEY=VALUE", "Only runs with such a row. May be repeated.")
+        list[str] | None,
+        option(
+            "KEY=VALUE",
+            "List the runs that have a matching row. Also takes !=, < and >. Repeatable.",
+        ),
     ] = None,
+    every: Annotated[bool, switch("--all", "List every run, not only their publishers.")] = False,
     output: FormatOption = Format.table,
 ) -> None:
-    """Show the runs that ship with the package."""
+    """A run's name works wherever a command takes a SOURCE, in any folder and offline."""
     results = load()
     runs = overview(results)
     facts = results.join(
@@ -108,14 +125,24 @@ def list_runs(
     if output is not Format.table:
         emit(to_csv(runs) if output is Format.csv else to_json({"runs": to_records(runs)}))
         return
-    for _, published in runs.groupby("published_by", sort=False):
-        _print_publisher(published)
-    print_flags(split_flags(*runs["flags"]))
-    hint = (
-        f"{len(runs)} of {results['run_id'].nunique()} runs. Narrow them as in `--where "
-        "'device=*H100*'`, and open one with `energy report RUN`."
-    )
-    print_lines(["", *wrap(hint)])
+    publishers = [own for _, own in runs.groupby("published_by", sort=False)]
+    if where or every:
+        for published in publishers:
+            _print_publisher(published)
+        print_flags(split_flags(*runs["flags"]))
+        hint = f"{len(runs)} of {results['run_id'].nunique()} runs."
+    else:
+        rows = [
+            [own["published_by"].iloc[0], own["run_id"].iloc[0], str(len(own))]
+            for own in publishers
+        ]
+        print_lines(table_lines([["Published by", "For example", "Runs"], *rows], left=2))
+        others = sum("external" in split_flags(flags) for flags in runs["flags"])
+        hint = (
+            f"Others measured {others} of these {len(runs)} runs, with other tools. `--all` lists "
+            'them with their licences and caveats; `--where "device=*H100*"` lists some.'
+        )
+    print_lines(["", *wrap(f"{hint} Open one with `energy report RUN`.")])
 
 
 def _print_publisher(runs: pd.DataFrame) -> None:
@@ -134,7 +161,7 @@ def _print_publisher(runs: pd.DataFrame) -> None:
             "..".join(dict.fromkeys(str(run[end] or "-") for end in ("min_batch", "max_batch")))
             for run in records
         ],
-        "least mJ/token": [figure(1000 * joules) for joules in runs["min_j_per_token"]],
+        "best mJ/token": [figure(1000 * joules) for joules in runs["min_j_per_token"]],
         "flags": [join_flags(split_flags(run["flags"]) - shared) for run in records],
     }
     columns = {header: cells for header, cells in columns.items() if any(cells)}

@@ -36,14 +36,24 @@ from energy.words import figure, plain
 @with_groups
 def integrate(
     *,
-    path: Annotated[Path, typer.Argument(metavar="LOG", readable=False, show_default=False)],
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="LOG",
+            readable=False,
+            help="Text, JSON, .xlsx or a compressed file; - reads standard input.",
+        ),
+    ],
     start: Annotated[
         str | None,
         option(
-            "T", "A clock time, or seconds from the start; if negative, from the end.", "--from"
+            "T",
+            "Start at this clock time, or this many seconds into the log. A negative number counts "
+            "from its end.",
+            "--from",
         ),
     ] = None,
-    end: Annotated[str | None, option("T", "Likewise.", "--to")] = None,
+    end: Annotated[str | None, option("T", "End there, in the same forms.", "--to")] = None,
     tokens: TokensOption = None,
     boundary: Annotated[
         str | None, option("NAME", "What the log covers: gpu, chip, module, system or wall.")
@@ -54,10 +64,9 @@ def integrate(
     reading: LogGroup,
     output: FormatOption = Format.table,
 ) -> None:
-    """Reads nvidia-smi (CSV, dmon, -q or its screen), powermetrics, macmon, tegrastats, turbostat,
-    GPU-Z, Intel Power Gadget, EnergiBridge, CodeCarbon, MLPerf's spl.txt, Home Assistant's history,
-    and any table with a time and a power or an energy counter. LOG may be text, JSON, .xlsx or
-    compressed, or - for standard input.
+    """It reads nvidia-smi (CSV, dmon, -q or its screen), powermetrics, macmon, tegrastats,
+    turbostat, GPU-Z, Intel Power Gadget, EnergiBridge, CodeCarbon, MLPerf's spl.txt, Home
+    Assistant's history, and any table with a time and a power or an energy counter.
     """
     options = reading.log_options(boundary)
     if tokens and tokens > 1e18:
@@ -69,9 +78,9 @@ def integrate(
     energy = integrate_log(log, window)
     if tokens and energy.partial:
         raise EnergyError(
-            f"{path} has a gap in this window, so its energy is that of only some of the tokens.",
-            "Without --tokens, the output tells the gap, and --plot shows it. Choose --from and "
-            "--to beside it, and give the tokens of that time.",
+            f"{path} lacks readings for part of this time, so energy per token would be too low.",
+            "Leave out --tokens to see where the gap is. Then choose a --from and --to that avoid "
+            "it, and give the tokens of that time.",
         )
     if output is Format.table:
         _print(log, window, energy, tokens)
@@ -132,7 +141,7 @@ def _print(log: PowerLog, window: LogWindow, energy: LogEnergy, tokens: int | No
     if log.clock.kind != "elapsed":
         out.print(f"From {log.clock.spell(window.start_s)} to {log.clock.spell(window.end_s)}.")
     if len(energy.rails) > 1:
-        rows = [["Device or rail", "Energy (J)", "Mean (W)", "In total"]]
+        rows = [["Device or rail", "Energy (J)", "Mean (W)", "Counted"]]
         for rail in energy.rails:
             counted = "yes" if rail.counted else "no"
             rows.append([rail.name, figure(rail.joules), figure(rail.power_w), counted])
@@ -155,5 +164,7 @@ def _total(energy: LogEnergy) -> str:
 
 def _covers(log: PowerLog) -> str:
     if log.boundary is None:
-        return "The log does not say what it covers; --boundary states it."
+        return (
+            "The log does not say which parts of the machine it covers. Add --boundary to say so."
+        )
     return f"Boundary: {log.boundary}, covering {BOUNDARIES[log.boundary]}."

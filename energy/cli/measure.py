@@ -23,11 +23,24 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}  # what follows the comman
 
 
 def measure(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND...", help="The program to run, with its arguments."),
+    ],
     tokens: options.TokensOption = None,
-    meter: Annotated[str | None, option("NAMES", "Default: that of the device that works.")] = None,
-    boundary: Annotated[str | None, option("NAME", "Default: the meter's main one.")] = None,
-    gpus: Annotated[str | None, option("LIST", "Default: those that the command uses.")] = None,
+    meter: Annotated[
+        str | None,
+        option(
+            "NAMES",
+            "Power sensors that `energy doctor` lists. Default: that of the device which the "
+            "command uses.",
+        ),
+    ] = None,
+    boundary: options.CoversOption = None,
+    gpus: Annotated[
+        str | None,
+        option("LIST", "The GPUs whose power counts. Default: those that the command uses."),
+    ] = None,
     prometheus: options.PrometheusOption = None,
     query: options.QueryOption = None,
     output: options.FormatOption = Format.table,

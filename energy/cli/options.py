@@ -14,7 +14,8 @@ import typer
 
 from energy.errors import EnergyError, UsageError
 from energy.readers.logs.options import LogOptions
-from energy.settings.options import OPTIONS, option_name
+from energy.settings.options import OPTIONS, as_text, option_name
+from energy.words import listed
 
 PLOT_ENDINGS = (".png", ".svg", ".pdf")
 
@@ -39,7 +40,9 @@ def switch(name: str, text: str) -> Any:
 def positive(metavar: str, text: str) -> Any:
     def check(name: str, value: float) -> None:
         if not 1e-9 <= value <= 1e15:
-            raise UsageError(f"{name} cannot be {value:g}.", "Give an ordinary number above zero.")
+            raise UsageError(
+                f"{name} cannot be {as_text(value)}.", "Give a number from 1e-9 to 1e15."
+            )
 
     return option(metavar, text, check=check)
 
@@ -47,7 +50,7 @@ def positive(metavar: str, text: str) -> Any:
 def at_least(least: int, metavar: str, text: str) -> Any:
     def check(name: str, value: float) -> None:
         if not least <= value < math.inf:
-            raise UsageError(f"{name} cannot be {value:g}.", f"Give a number from {least} up.")
+            raise UsageError(f"{name} cannot be {as_text(value)}.", f"Give {least} or more.")
 
     return option(metavar, text, check=check)
 
@@ -72,7 +75,7 @@ def plot_kind(*kinds: str) -> Any:
             remedy = f"Choose from {', '.join(kinds)}."
             raise UsageError(f"There is no plot called {kind!r}.", remedy)
 
-    return option("NAME", f"Which plot: {', '.join(kinds)}.", check=check)
+    return option("NAME", f"What --plot draws: {listed(kinds, 'or')}.", check=check)
 
 
 def setting(name: str) -> Any:
@@ -118,21 +121,37 @@ FormatOption = Annotated[Format, typer.Option("--format", help="How to print the
 SourcesArgument = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE...", help="Run folders, studies, tables (- is stdin), or shipped ids."
+        metavar="SOURCE...",
+        help="Run folders, folders or zips of runs, tables (- reads standard input), or shipped "
+        "runs' names from `energy dataset list`.",
     ),
 ]
-RunOption = Annotated[str | None, option("ID", "The run to pick out of several.")]
+RunOption = Annotated[str | None, option("ID", "Which run, if the source holds several.")]
 WhereOption = Annotated[
-    list[str] | None, option("KEY=VALUE", "Keep only these rows; also != < >. Repeat it.")
+    list[str] | None,
+    option(
+        "KEY=VALUE", "Keep only matching rows, as in batch=1,8. Also takes !=, < and >. Repeatable."
+    ),
 ]
 BoundaryOption = Annotated[
-    str | None, option("NAME", "Use this boundary in the runs that have it.")
+    str | None,
+    option(
+        "NAME",
+        "Which sensor's figures to use where a run has several: gpu, chip, module, system or wall.",
+    ),
+]
+CoversOption = Annotated[
+    str | None,
+    option(
+        "NAME",
+        "Whose power counts: gpu, chip, module, system or wall. Default: the sensor's main "
+        "reading.",
+    ),
 ]
 TokensOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Also give the energy per token.")
+    int | None, at_least(1, "N", "How many tokens were generated, to get the energy per token.")
 ]
 PlotOption = Annotated[Path | None, new_file(PLOT_ENDINGS, "Write a plot: png, svg or pdf.")]
-IdleOption = Annotated[float | None, positive("W", "One server's idle power, if it never rested.")]
 PrometheusOption = Annotated[str | None, setting("prometheus")]
 QueryOption = Annotated[str | None, setting("query")]
 
@@ -140,22 +159,28 @@ QueryOption = Annotated[str | None, setting("query")]
 @dataclass(frozen=True)
 class TargetGroup:
     max_ms_per_token: Annotated[
-        float | None, positive("MS", "Find the cheapest load with tokens this close together.")
+        float | None, positive("MS", "Longest time allowed between tokens.")
     ] = None
-    max_ttft_ms: Annotated[float | None, positive("MS", "Likewise, for the first token.")] = None
-    max_latency_s: Annotated[float | None, positive("S", "Likewise, for p99 latency.")] = None
+    max_ttft_ms: Annotated[
+        float | None, positive("MS", "Longest time allowed to the first token.")
+    ] = None
+    max_latency_s: Annotated[
+        float | None, positive("S", "Longest time allowed for a request (p99).")
+    ] = None
 
 
 @dataclass(frozen=True)
 class PriceGroup:
     price_per_kwh: Annotated[
-        float | None, at_least(0, "PRICE", "Show the cost per million tokens.")
+        float | None,
+        at_least(0, "PRICE", "Your electricity price, to get the cost per million tokens."),
     ] = None
     gco2_per_kwh: Annotated[
-        float | None, at_least(0, "GRAMS", "Show the CO2 per million tokens.")
+        float | None, at_least(0, "GRAMS", "Your grid's CO2, to get the CO2 per million tokens.")
     ] = None
     pue: Annotated[
-        float | None, at_least(1, "RATIO", "The building's overhead on both. Default: 1.")
+        float | None,
+        at_least(1, "RATIO", "Multiply cost and CO2 by this data centre overhead. Default: 1."),
     ] = None
 
 
@@ -163,7 +188,9 @@ class PriceGroup:
 class FileGroup:
     plot: PlotOption = None
     kind: str | None = None  # each command declares it with the plots that it has
-    html: Annotated[Path | None, new_file((".html", ".htm"), "Write a self-contained page.")] = None
+    html: Annotated[
+        Path | None, new_file((".html", ".htm"), "Write the report and its plots as one HTML file.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.kind and not self.plot:
@@ -173,34 +200,37 @@ class FileGroup:
 @dataclass(frozen=True)
 class LogGroup:
     column: Annotated[
-        list[str] | None, option("NAME", "The log's power column, or its number. Repeat to add up.")
+        list[str] | None,
+        option("NAME", "The power column's name or number. Repeat to add several up."),
     ] = None
     device: Annotated[
         list[str] | None,
-        option("ID", "The device to take from a log of several. Repeat to add up."),
+        option("ID", "Which device, if the log has several. Repeat to add several up."),
     ] = None
     devices: Annotated[
-        int | None, option("N", "How many devices take turns in a log that names none.")
+        int | None, option("N", "How many devices' rows alternate, if the log does not name them.")
     ] = None
-    period: Annotated[float | None, option("S", "Seconds between readings that have no times.")] = (
-        None
-    )
+    period: Annotated[
+        float | None, option("S", "Seconds between readings, if the log has no times.")
+    ] = None
     time_column: Annotated[
-        str | None, option("NAME", "The log's time column, its number, or none.")
+        str | None, option("NAME", "The time column's name or number, or none.")
     ] = None
     time_unit: Annotated[
-        str | None, option("UNIT", "Unit of bare times: ns, us, ms, s, min, h or day.")
+        str | None,
+        option("UNIT", "The unit of times that are plain numbers: ns, us, ms, s, min, h or day."),
     ] = None
     zone: Annotated[
         str | None,
         option(
             "TZ",
-            "Zone of clock times that state none: Europe/Berlin, UTC, +01:00.  "
-            "[default: this machine's]",
+            "The log's time zone, as in Europe/Berlin, UTC or +01:00. Default: this machine's.",
         ),
     ] = None
-    dates: Annotated[str | None, option("ORDER", "Dates are day-first or month-first.")] = None
-    decimal: Annotated[str | None, option("MARK", "The decimal mark is a point or a comma.")] = None
+    dates: Annotated[
+        str | None, option("ORDER", "How to read 01/02: day-first or month-first.")
+    ] = None
+    decimal: Annotated[str | None, option("MARK", "The decimal mark: point or comma.")] = None
 
     def log_options(self, boundary: str | None) -> LogOptions:
         given = asdict(self)

@@ -19,21 +19,34 @@ LEAST_DPI, MOST_DPI = 30, 1200
 
 def plot(
     sources: options.SourcesArgument,
-    out: Annotated[Path, new_file(PLOT_ENDINGS, "The picture: png, svg or pdf.")],
-    x: Annotated[str | None, option("COLUMN", "Default: the load.", "--x")] = None,
-    y: Annotated[str, option("COLUMN", "Default: j_per_token.", "--y")] = "j_per_token",
-    hue: Annotated[
-        list[str] | None, option("KEYS", "A line for each. Default: what tells the runs apart.")
+    out: Annotated[Path, new_file(PLOT_ENDINGS, "The file to write: png, svg or pdf.")],
+    x: Annotated[
+        str | None, option("COLUMN", "The x axis. Default: the batch size or request rate.", "--x")
     ] = None,
-    col: Annotated[list[str] | None, option("KEYS", "A column of panels for each.")] = None,
-    row: Annotated[list[str] | None, option("KEYS", "A row of panels for each.")] = None,
+    y: Annotated[str, option("COLUMN", "The y axis. Default: j_per_token.", "--y")] = "j_per_token",
+    hue: Annotated[
+        list[str] | None,
+        option(
+            "COLUMNS",
+            "One line for each value, as in model,precision. Default: whatever differs between the "
+            "runs.",
+        ),
+    ] = None,
+    col: Annotated[
+        list[str] | None, option("COLUMNS", "One column of panels for each value.")
+    ] = None,
+    row: Annotated[list[str] | None, option("COLUMNS", "One row of panels for each value.")] = None,
     where: options.WhereOption = None,
     boundary: options.BoundaryOption = None,
     paper: Annotated[
         bool, switch("--paper", "Fit a journal's column; write the caption to a file.")
     ] = False,
-    size: Annotated[str | None, option("WxH", "In inches, or as in 8.5x6cm.")] = None,
-    dpi: Annotated[int | None, option("N", "For png. Default: 150; with --paper, 600.")] = None,
+    size: Annotated[
+        str | None, option("WxH", "Width and height: 3.3x2.5 (inches) or 8.5x6cm.")
+    ] = None,
+    dpi: Annotated[
+        int | None, option("N", "A png's resolution. Default: 150; with --paper, 600.")
+    ] = None,
 ) -> None:
     inches = _inches(size) if size is not None else None
     if dpi is not None and not LEAST_DPI <= dpi <= MOST_DPI:

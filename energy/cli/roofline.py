@@ -35,23 +35,30 @@ _FIGURES = (
 @dataclass(frozen=True)
 class RoofGroup(RoofOptions):
     device: Annotated[str | None, option("NAME", "A device from --list.")] = None
-    devices: Annotated[int | None, positive("N", "How many share the model. Default: 1.")] = None
+    devices: Annotated[
+        int | None, positive("N", "How many devices share the model. Default: 1.")
+    ] = None
     bandwidth: Annotated[float | None, positive("GB/S", "One device's memory bandwidth.")] = None
     tflops: Annotated[float | None, positive("N", "One device's dense TFLOP/s.")] = None
     compute: Annotated[
         str | None, option("FORMAT", "Use --device's fp32, bf16, fp8 or fp4 figure.")
     ] = None
     model: Annotated[
-        str | None, option("NAME", "A hub name, a folder, a GGUF file, or random:NAME.")
+        str | None, option("NAME", "A Hugging Face name, a folder, a GGUF file, or random:NAME.")
     ] = None
-    params: Annotated[float | None, positive("BILLIONS", "The model's parameters.")] = None
+    params: Annotated[float | None, positive("BILLIONS", "The model's parameter count.")] = None
     active_params: Annotated[
-        float | None, positive("BILLIONS", "Those that a token uses, in a mixture of experts.")
+        float | None,
+        positive("BILLIONS", "The parameters that each token uses, in a mixture of experts."),
     ] = None
-    bits: Annotated[float | None, positive("N", "Per weight. Default: the model's, or 16.")] = None
-    kv_bytes_per_token: Annotated[float | None, positive("N", "The KV cache's size.")] = None
+    bits: Annotated[
+        float | None, positive("N", "Bits per weight. Default: the model's, or 16.")
+    ] = None
+    kv_bytes_per_token: Annotated[
+        float | None, positive("N", "The KV cache's bytes for each token.")
+    ] = None
     context: Annotated[
-        int | None, positive("TOKENS", "In each sequence. Default: the run's, or 1024.")
+        int | None, positive("TOKENS", "Tokens in each sequence. Default: the run's, or 1024.")
     ] = None
 
 
@@ -59,17 +66,21 @@ class RoofGroup(RoofOptions):
 def roofline(
     *,
     source: Annotated[
-        str | None, typer.Argument(help="A run, to use its roofs and show the share it reached.")
+        str | None,
+        typer.Argument(
+            help="A run, to use its device and model and show how close it came to their limits."
+        ),
     ] = None,
     run: options.RunOption = None,
     given: RoofGroup,
     tokens_per_s: Annotated[
-        float | None, positive("N", "Show the least batch that this speed implies.")
+        float | None, positive("N", "Show the smallest batch that could reach this speed.")
     ] = None,
     list_devices: Annotated[bool, switch("--list", "List the known devices.")] = False,
     plot: options.PlotOption = None,
     output: options.FormatOption = Format.table,
 ) -> None:
+    """Also the critical batch: the size at which compute, not memory, starts to limit speed."""
     if list_devices:
         return _list_devices(output)
     if not (source or given.device or given.bandwidth):
@@ -77,7 +88,7 @@ def roofline(
             "A roofline needs a device.", "Give --device NAME, --bandwidth GB/S, or a run."
         )
     if run and not source:
-        raise UsageError("--run picks a run out of a table.", "Name the table too.")
+        raise UsageError("--run chooses among a source's runs.", "Name the source too.")
     sweep = one_sweep(open_run(source, run).results) if source else None
     roofs, heading = roofline_from(given, [] if sweep is None else rows_of(sweep))
     rows = [] if sweep is None else measured(rows_of(flag_above_roof(sweep, roofs)))

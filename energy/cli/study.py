@@ -16,14 +16,19 @@ from energy.study.summary import summarise_plan, summarise_study
 
 
 def study(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The study, as TOML.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="A TOML file with the options of `energy run` to combine."
+        ),
+    ],
     out: Annotated[Path, option("DIR", "The folder for its runs. Name it again to continue.")],
     dry_run: Annotated[
-        bool, switch("--dry-run", "List the runs and their time; measure nothing.")
+        bool, switch("--dry-run", "List the runs and how long they will take; measure nothing.")
     ] = False,
-    slurm: Annotated[bool, switch("--slurm", "Submit the runs as job arrays.")] = False,
+    slurm: Annotated[bool, switch("--slurm", "Submit the runs to Slurm, as job arrays.")] = False,
     remeasure: Annotated[
-        bool, switch("--remeasure", "Measure runs anew whose model file was replaced.")
+        bool, switch("--remeasure", "Measure a run again if its model file has been replaced.")
     ] = False,
     output: FormatOption = Format.table,
 ) -> None:

@@ -29,14 +29,22 @@ def table(
     sources: SourcesArgument,
     rows: Annotated[
         list[str] | None,
-        option("KEYS", "As in model,precision. Default: what tells the runs apart."),
+        option(
+            "KEYS",
+            "One row for each value, as in model,precision. Default: whatever differs between the "
+            "runs.",
+        ),
     ] = None,
-    columns: Annotated[list[str] | None, option("KEYS", "Default: the load.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        option("KEYS", "One column for each value. Default: the batch size or request rate."),
+    ] = None,
     value: Annotated[
         str, option("COLUMN", "What the cells hold. Default: j_per_token.")
     ] = "j_per_token",
     baseline: Annotated[
-        list[str] | None, option("KEY=VALUE", "Show ratios to this row or column.")
+        list[str] | None,
+        option("KEY=VALUE", "Show ratios to this row or column, as in precision=bf16."),
     ] = None,
     where: WhereOption = None,
     boundary: BoundaryOption = None,

@@ -36,7 +36,7 @@ def tune(
     resume: Annotated[Path | None, option("DIR", "Continue the tune in this folder.")] = None,
     output: FormatOption = Format.table,
 ) -> None:
-    """It takes the options of `energy run`, and only ever lowers the present setting."""
+    """It only tries settings below the current one, and restores that one when it ends."""
     given, progress = parse_options(asdict(settings)), RunProgress()
     if not (folder := Job.at(given, out, resume).folder):
         raise UsageError("A tune needs a folder for its runs.", "Add --out DIR.")

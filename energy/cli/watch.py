@@ -12,15 +12,16 @@ from typing import Annotated, Any
 
 from energy.cli.live_view import LiveView
 from energy.cli.options import (
+    CoversOption,
     FileGroup,
     Format,
     FormatOption,
-    IdleOption,
     LogGroup,
     PriceGroup,
     QueryOption,
     option,
     plot_kind,
+    positive,
     refuse_given,
     setting,
     with_groups,
@@ -44,15 +45,30 @@ LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class ServerGroup:
-    url: Annotated[str | None, option("URL", "The server to watch. It gets no prompt.")] = None
+    url: Annotated[str | None, option("URL", "The server to watch. No prompts are sent to it.")] = (
+        None
+    )
     prometheus: Annotated[
-        str | None, option("URL", "Read history from it; or for a remote --url, power.")
+        str | None,
+        option(
+            "URL", "The Prometheus that has the history. With a remote --url, it gives the power."
+        ),
     ] = None
     query: QueryOption = None
-    meter: Annotated[str | None, option("NAMES", "Default: that of the server's devices.")] = None
-    gpus: Annotated[str | None, option("LIST", "Default: those that the server uses.")] = None
+    meter: Annotated[
+        str | None,
+        option(
+            "NAMES",
+            "Power sensors that `energy doctor` lists. Default: that of the server's devices.",
+        ),
+    ] = None
+    gpus: Annotated[
+        str | None,
+        option("LIST", "The GPUs whose power counts. Default: those that the server uses."),
+    ] = None
     model: Annotated[
-        str | None, option("NAME", "Pick it out of a history, or name one that has no name.")
+        str | None,
+        option("NAME", "Which model, if the history has several; or a name for an unnamed one."),
     ] = None
     label: Annotated[str | None, setting("label")] = None
 
@@ -60,11 +76,17 @@ class ServerGroup:
 @dataclass(frozen=True)
 class LiveGroup:
     listen: Annotated[
-        str | None, option("[HOST:]PORT", "Count requests by passing them through this port.")
+        str | None,
+        option(
+            "[HOST:]PORT", "Count tokens as a proxy on this port, for a server without counters."
+        ),
     ] = None
-    duration: Annotated[str | None, option("S", "As in 600 or 8h. Default: until Ctrl-C.")] = None
+    duration: Annotated[
+        str | None, option("TIME", "How long: 600 (seconds), 30m or 8h. Default: until Ctrl-C.")
+    ] = None
     export: Annotated[
-        str | None, option("[HOST:]PORT", "Serve the totals there, for Prometheus.")
+        str | None,
+        option("[HOST:]PORT", "Serve the totals on this port, for Prometheus to collect."),
     ] = None
 
 
@@ -78,15 +100,24 @@ def watch(
     *,
     server: ServerGroup,
     live: LiveGroup,
-    since: Annotated[str | None, option("TIME", "Where history begins: 24h, 7d or a date.")] = None,
-    until: Annotated[str | None, option("TIME", "Where it ends. Default: now.")] = None,
-    log: Annotated[Path | None, option("FILE", "A table of counters and watts.")] = None,
-    power_log: Annotated[Path | None, option("FILE", "The watts of --log, apart.")] = None,
-    out: Annotated[
-        Path | None, option("DIR", "The folder; a begun watch goes on. Default: under runs/.")
+    since: Annotated[
+        str | None, option("TIME", "Read the history from then on: 24h, 7d or a date.")
     ] = None,
-    idle_w: IdleOption = None,
-    boundary: Annotated[str | None, option("NAME", "Default: the meter's main one.")] = None,
+    until: Annotated[str | None, option("TIME", "Read it up to then. Default: now.")] = None,
+    log: Annotated[
+        Path | None, option("FILE", "Instead, read a table of times, token counts and watts.")
+    ] = None,
+    power_log: Annotated[
+        Path | None, option("FILE", "The power log for --log, if that has no watts.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        option("DIR", "Where to store the watch. Name it again to continue. Default: under runs/."),
+    ] = None,
+    idle_w: Annotated[
+        float | None, positive("W", "The server's idle power, if it was never idle while watched.")
+    ] = None,
+    boundary: CoversOption = None,
     prices: PriceGroup,
     files: WatchFiles,
     output: FormatOption = Format.table,
@@ -151,7 +182,7 @@ def _watch(live: LiveWatch, duration: str | None) -> Path:
             say(f"Point clients at {live.listen.url}. Only their requests are counted.")
         if live.export:
             say(f"Serving {live.export.url}/metrics")
-        say(f"Watching, into {watcher.writer.folder}. Ctrl-C ends it with a report.")
+        say(f"Recording to {watcher.writer.folder}. Press Ctrl-C to stop and see the report.")
         with suppress(KeyboardInterrupt):
             watcher.run(stop, duration_s)
     return watcher.writer.folder

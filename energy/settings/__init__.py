@@ -40,19 +40,24 @@ class Settings:
 
     backend: Annotated[
         Name,
-        Option("NAME", "cuda, rocm, intel, apple, cpu or server. Default: auto, by what is here."),
+        Option(
+            "NAME",
+            "The kind of hardware: cuda, rocm, intel, apple, cpu or server. Default: auto, which "
+            "detects it.",
+        ),
     ] = "auto"
     meter: Annotated[
         Names,
         Option(
-            "NAMES", "Those that `energy doctor` lists, or none. Default: the backend's own meters."
+            "NAMES",
+            "Power sensors that `energy doctor` lists, or none. Default: the hardware's own.",
         ),
     ] = ()
     device: Annotated[
         Name | None,
         Option(
             "GPU",
-            "Which GPU, as in cuda:1; for a server, your name for its hardware.",
+            "Which GPU, as in cuda:1. With --url, a name for the server's hardware.",
             common=False,
             may_change=True,
         ),
@@ -61,14 +66,21 @@ class Settings:
         Name | None,
         Option(
             "MODEL",
-            "A hub name or REPO:QUANT, with an optional @REVISION; a folder; a GGUF file; "
-            "or random:NAME for random weights.",
+            "A model that Ollama or LM Studio has, as in llama3.2:3b; a Hugging Face name, with "
+            "an optional :QUANT and @REVISION; a GGUF file; a folder with one GGUF or Hugging "
+            "Face model; or random:NAME for random weights.",
             stored_as=private.model_name,
             path=True,
         ),
     ] = None
     dtype: Annotated[
-        Dtype, Option("TYPE", "float32, float16 or bfloat16.", common=False, incidental=True)
+        Dtype,
+        Option(
+            "TYPE",
+            "The weights' type: float32, float16 or bfloat16.",
+            common=False,
+            incidental=True,
+        ),
     ] = "auto"
     quantize: Annotated[
         Annotated[Literal[4, 8], BeforeValidator(float)] | None,
@@ -83,8 +95,9 @@ class Settings:
     mode: Annotated[
         Mode,
         Option(
-            "PATH",
-            "Force the tuned, plain or compiled path (torch).",
+            "NAME",
+            "How torch runs the model: tuned (a lean loop), plain (transformers' own) or compiled. "
+            "Default: auto.",
             common=False,
             incidental=True,
         ),
@@ -94,54 +107,86 @@ class Settings:
         Option("", "Run the Python code that comes with a model.", common=False, may_change=True),
     ] = False
     workload: Annotated[
-        Name, Option("NAME", f"{', '.join(_MADE)}. Default: the engine's first.")
+        Name,
+        Option("NAME", f"What to measure: {', '.join(_MADE)}. Default: decode; with --url, serve."),
     ] = DECODE.name
     batch: Annotated[
         tuple[int, ...] | None,  # None: climb until it stops paying
         BeforeValidator(parse_batches),
-        Option("SIZES", "8, 1..8 (default), 1,2,4, 16..256x2 (doubling), a mixture, or auto."),
+        Option(
+            "SIZES",
+            "Sequences at a time: a size (8), a range (1..8, the default), doubling (16..256x2), a "
+            "list of these, or auto.",
+        ),
     ] = tuple(range(1, 9))
     rate: Annotated[
         tuple[float, ...],
         BeforeValidator(parse_rates),
         Option(
             "RATES",
-            "Requests a second, or as in 2/min or 100/h, in place of --batch (serve).",
+            "Instead of --batch, send requests at these rates: 0.5 (a second), 2/min or 100/h. For "
+            "the serve workload.",
             common=False,
             incidental=True,
         ),
     ] = ()
     prompt_tokens: Annotated[
-        Count, Option("N", "Prompt length. Default: 64; on a CPU, except for serve, 32.")
+        Count, Option("N", "Tokens in each prompt. Default: 64; 32 on a CPU, except for serve.")
     ] = 32
     new_tokens: Annotated[
-        Count, Option("N", "Tokens after it. Default: 512; on a CPU, except for serve, 32.")
+        Count, Option("N", "Tokens in each answer. Default: 512; 32 on a CPU, except for serve.")
     ] = 32
-    window: Annotated[Positive, Option("S", "Least seconds in each window.")] = 5.0
+    window: Annotated[
+        Positive,
+        Option(
+            "S",
+            "Measure each batch size for at least this many seconds in each round. The default "
+            "depends on the hardware.",
+        ),
+    ] = 5.0
     repeats: Annotated[
         Count | None,
-        Option("N", "Rounds. Default: 3, and more to reach --tolerance.", may_change=True),
+        Option(
+            "N",
+            "How many rounds over all batch sizes. Default: 3, and more until --tolerance is met.",
+            may_change=True,
+        ),
     ] = None
     tolerance: Annotated[
-        Positive, Option("PCT", "Wanted half-width of the intervals. Default: 2.", incidental=True)
+        Positive,
+        Option(
+            "PCT",
+            "Add rounds until the 95% intervals are within this many percent. Default: 2.",
+            incidental=True,
+        ),
     ] = 2.0
     max_time: Annotated[
         Positive, Option("S", "Stop adding rounds after this many seconds.", incidental=True)
     ] = 300.0
     seed: Annotated[
-        Seed, Option("N", "For prompts, random weights and arrivals.", incidental=True)
+        Seed,
+        Option("N", "The random seed for prompts, weights and request times.", incidental=True),
     ] = 0
-    label: Annotated[Text | None, Option("TEXT", "Your own name for the run.")] = None
+    label: Annotated[
+        Text | None, Option("TEXT", "Your own name for the run, shown in tables and plots.")
+    ] = None
     url: Annotated[
         Name | None,
         Option(
-            "URL", "The server to measure.", common=False, may_change=True, stored_as=private.url
+            "URL",
+            "The address of an OpenAI-compatible server to measure.",
+            common=False,
+            may_change=True,
+            stored_as=private.url,
         ),
     ] = None
     timeout: Annotated[
         Positive,
         Option(
-            "S", "How long a server may stay silent. Default: 120.", common=False, may_change=True
+            "S",
+            "Seconds to wait for a server to respond. Default: 120.",
+            common=False,
+            may_change=True,
         ),
     ] = 120.0
     precision: Annotated[
@@ -155,20 +200,24 @@ class Settings:
         Names,
         Option(
             "LIST",
-            "The GPUs to meter, numbered as by nvidia-smi; for hwmon, in PCI order.",
+            "The GPUs whose power counts, as in 0,1. Numbered as by nvidia-smi; for hwmon, in PCI "
+            "order.",
             may_change=True,
             stored_as=private.gpus,
         ),
     ] = ()
     prometheus: Annotated[
         Name | None,
-        Option("URL", "Read power from this Prometheus.", may_change=True, stored_as=private.url),
+        Option(
+            "URL", "Read power from this Prometheus server.", may_change=True, stored_as=private.url
+        ),
     ] = None
     query: Annotated[
         Name | None,
         Option(
             "PROMQL",
-            "Its query, in watts. Default: DCGM's.",
+            "The Prometheus query for power, in watts. Default: the GPU power of NVIDIA's DCGM "
+            "exporter.",
             stored_as=private.withheld,  # its labels name hosts
             digested=str,
         ),
@@ -176,14 +225,16 @@ class Settings:
     engine: Annotated[
         Name | None,
         Option(
-            "NAME", "torch, mlx, llama.cpp or vllm. Default: the backend's; for GGUF, llama.cpp."
+            "NAME",
+            "What runs the model: torch, mlx, llama.cpp or vllm. Default: llama.cpp for GGUF, "
+            "otherwise the backend's.",
         ),
     ] = None
     engine_path: Annotated[
         Name | None,
         Option(
             "PROGRAM",
-            "llama-server or vllm, if it is not on PATH.",
+            "Where llama-server or vllm is, if it is not on PATH.",
             common=False,
             stored_as=private.withheld,
             digested=private.real_path,
@@ -194,7 +245,7 @@ class Settings:
         EngineOptions,
         Option(
             "KEY=VALUE",
-            "The engine's own flag, without its dashes; true for a switch. Repeat it.",
+            "Pass an option to the engine, as in threads=4, or KEY=true for a switch. Repeatable.",
             common=False,
             stored_as=private.engine_options,
             incidental=True,
@@ -206,7 +257,8 @@ class Settings:
         Name | None,
         Option(
             "FILE",
-            "Your own prompts as JSON lines, answered at their natural length (serve).",
+            "Your own prompts as JSON lines; answers end where the model ends them. For the serve "
+            "workload.",
             common=False,
             incidental=True,
             stored_as=private.withheld,
@@ -217,7 +269,7 @@ class Settings:
         Seconds,
         Option(
             "S",
-            "Most seconds of work before the first round, for power to settle. Default: 90.",
+            "Warm up until power settles, for at most this many seconds. Default: 90.",
             may_change=True,
         ),
     ] = 90.0
@@ -225,13 +277,14 @@ class Settings:
         PowerLimit | None,
         Option(
             "WATTS",
-            "Lower each metered GPU's power limit meanwhile: 250, or 70% of the present one.",
+            "Lower each measured GPU's power limit: to 250 watts, say, or to 70% of the current "
+            "limit.",
             incidental=True,
         ),
     ] = None
     gpu_clock: Annotated[
         Clock | None,
-        Option("MHZ", "Hold each metered GPU to this clock meanwhile (NVIDIA).", incidental=True),
+        Option("MHZ", "Hold each measured GPU to this clock (NVIDIA).", incidental=True),
     ] = None
     resumed: bool = False  # no option: `mode` is then the one that the run's engine chose
 

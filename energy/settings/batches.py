@@ -13,7 +13,7 @@ MOST_SIZES = 512
 FIRST_SIZES = tuple(range(1, 9))
 AUTO_SIZES = (*FIRST_SIZES, *(2**n for n in range(4, LARGEST.bit_length())))
 _ITEM = re.compile(r"([0-9]{1,18})(?:(?:\.\.|-)([0-9]{1,18})(?:[x×*]([0-9]{1,18}))?)?")
-_FORMS = "Write it as 8, 1..8, 1,2,4, 16..256x2 (doubling), a mixture of these, or auto."
+_FORMS = "Give a size (8), a range (1..8), doubling (16..256x2), a list of these, or auto."
 MEASURED_RATES, PREDICTED_RATES = (1e-4, 1e5), (1e-5, 1e5)  # the least and the most, a second
 _PER = re.compile(r"\s*(req(uests?)?\s*)?(/|\bper\b)\s*")
 _UNITS = {1: "s sec second", 60: "m min minute", 3600: "h hr hour", 86_400: "d day"}
@@ -64,7 +64,7 @@ def _rates_in(text: str, limits: tuple[float, float]) -> list[float]:
         raise UsageError(f"Cannot read {quoted}.", _RATE_FORMS) from None
     if words[1:] and "/" in words[-1] and all(map(str.isdecimal, words[:-1])):
         raise UsageError(
-            f"{quoted} is ambiguous: only its end has a unit.",
+            f"{quoted} is ambiguous: only its last number has a unit.",
             "Give each rate its unit, as in 1/min,2/min, and write numbers as 1500 or 1.5.",
         )
     if not all(limits[0] <= rate <= limits[1] for rate in rates):
@@ -99,5 +99,6 @@ def _check_ends(smallest: int, largest: int) -> None:
     if largest > LARGEST:
         raise UsageError(
             f"A batch of {largest:,} is past the limit of {LARGEST:,}.",
-            "Use `--batch auto` to climb as far as it pays, or a list such as 1..8,16..1024x2.",
+            "Use `--batch auto` to go on while larger batches help, or a list such as "
+            "1..8,16..1024x2.",
         )

@@ -89,7 +89,7 @@ def test_derived_q4_0_sizes_are_those_that_llama_bench_prints():
 
 
 def test_list_shows_every_run_whole_within_80_columns(cli):
-    listed = cli("dataset", "list")
+    listed = cli("dataset", "list", "--all")
     lines = listed.stdout.splitlines()
     assert max(map(len, lines)) <= 80
     assert set(reference()["run_id"]) <= {line.split(" ")[0] for line in lines}
@@ -100,6 +100,14 @@ def test_list_shows_every_run_whole_within_80_columns(cli):
     }
     assert runs["8xb200-llama2-70b"]["max_batch"] is None
     assert runs["h100-llama3.1-8b"]["published_by"] == "ML.ENERGY"
+
+
+def test_list_is_one_screen_unless_runs_are_asked_for(cli):
+    lines = cli("dataset", "list").stdout.splitlines()
+    assert len(lines) < 24 and "--all" in " ".join(lines)
+    counts = [int(line.split()[-1]) for line in lines[1 : lines.index("")]]
+    assert sum(counts) == energy.load()["run_id"].nunique()
+    assert "gh200-llama2-7b-trtllm" in cli("dataset", "list", "--where", "device=*GH200*").stdout
 
 
 def test_list_gives_each_runs_licence_and_caveats_and_takes_conditions(cli):
