@@ -19,7 +19,7 @@ from . import guard, record
 COMMAND = [sys.executable, "-I", "-S", "-B", guard.__file__]  # no site, no user's modules
 ENDED = "ended"  # in place of an answer
 _SHARED = "ENERGY_GUARD"  # the process id and the pipes of a study's guard
-_PROMPT = "Changing a GPU's limit or clock needs root. Password for %p: "
+_PROMPT = "Changing a GPU's power limit or clock needs root. Password for %p: "
 
 
 @dataclass
@@ -112,4 +112,5 @@ def _start(prefix: list[str]) -> Client:
     if (pid := process.stdout.readline().strip()).isdigit():
         return Client(int(pid), process.stdin, process.stdout, process)
     said = process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
-    raise EnergyError(f"The guard did not start: {said.rstrip('.') or 'it was killed'}.")
+    said = said.rstrip(".") or "it was killed"
+    raise EnergyError(f"The process that changes the GPU's settings did not start: {said}.")

@@ -1,7 +1,6 @@
 """GPUs that one command holds: claimed by their records, and changed through the guard."""
 
 import os
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -38,7 +37,7 @@ class GpuControl(Control):
             stack.callback(self.close)
             self.gpus = [self._claim(gpu_id) for gpu_id in ids]
             for gpu in (gpu for gpu in self.gpus if self._records[gpu.id].locked):
-                say(f"Freeing the clock that a killed command left locked on {gpu.title}.")
+                say(f"Unlocking the clock of {gpu.title}, which a killed run left locked.")
                 self.set_clock(gpu, None)
             stack.pop_all()
 
@@ -150,13 +149,12 @@ def _left_behind(gpu_id: str) -> EnergyError | None:
         return None
     states = [f"at {gpu.limit_w:g} W in place of {limit_w:g} W"] if limit_w else []
     states += ["with its clock locked"] if found.locked else []
-    restore = command([gpu.address], limit_w, (0, 0) if found.locked else None, lasting=False)
-    if found.locked:  # nothing but the record's removal can show that it has been freed
-        path = str(record.path_of(gpu_id))
-        restore += f' && del "{path}"' if psutil.WINDOWS else f" && sudo rm {shlex.quote(path)}"
+    # Nothing but the record's removal can show that a clock has been freed.
+    clocks_mhz, path = ((0, 0), record.path_of(gpu_id)) if found.locked else (None, None)
+    restore = command([gpu.address], limit_w, clocks_mhz, lasting=False, then_remove=path)
     return EnergyError(
         f"An `energy` command could not restore {gpu.title}, and left it {' and '.join(states)}.",
-        f"Restore it with: {restore}",
+        f"Restore it{' as an administrator' if psutil.WINDOWS else ''} with: {restore}",
     )
 
 
@@ -166,12 +164,13 @@ def _is_lowered(gpu: Gpu, found: Record) -> bool:
 
 def _held(gpu_id: str) -> EnergyError:
     return EnergyError(
-        f"Another `energy` holds the settings of {read_gpu(gpu_id).title}.",
+        f"Another `energy` command controls the power limit and clock of {read_gpu(gpu_id).title}.",
         f"Wait for it to end. If none is running, remove {record.path_of(gpu_id)}.",
     )
 
 
 def _guard_has_ended() -> EnergyError:
     return EnergyError(
-        "The guard that holds the GPU's setting was stopped.", "Resume, to measure what is missing."
+        "The process that sets the GPU's power limit and clock was stopped.",
+        "Use `--resume` to measure what is missing.",
     )

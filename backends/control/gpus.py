@@ -1,8 +1,11 @@
 """What a GPU's settings are and can be, and the commands with which its owner sets them."""
 
 import re
-import sys
+import shlex
 from collections.abc import Sequence
+from pathlib import PurePath
+
+import psutil
 
 from energy.control import Gpu
 from energy.errors import EnergyError
@@ -11,8 +14,6 @@ from ..meters.linux import cards
 from ..meters.linux.sources import scaled
 from ..nvidia import ask, is_sliced, name_of, numbered_boards, nvml
 from .guard import AMD_ID, NVIDIA_ID, PCI
-
-_SUDO = "" if sys.platform == "win32" else "sudo "
 
 
 def read_gpu(gpu_id: str) -> Gpu:
@@ -63,14 +64,22 @@ def command(
     limit_w: float | None,
     clocks_mhz: tuple[int, int] | None,
     lasting: bool,
+    then_remove: PurePath | None = None,
 ) -> str:
     if all(re.fullmatch(AMD_ID, address) for address in addresses):
         files = " ".join(f"{PCI}/{address}/hwmon/hwmon*/power1_cap" for address in addresses)
         return f"echo {round(1e6 * (limit_w or 0))} | sudo tee {files}"
     # Without persistence, Linux's driver forgets its settings when the last program has ended.
-    options = ["-pm 1"] if lasting and _SUDO else []
+    options = ["-pm 1"] if lasting and not psutil.WINDOWS else []
     if limit_w:
         options.append(f"-pl {limit_w:g}")
     if clocks_mhz:
         options.append("-lgc {},{}".format(*clocks_mhz) if any(clocks_mhz) else "-rgc")
-    return " && ".join(f"{_SUDO}nvidia-smi -i {','.join(addresses)} {one}" for one in options)
+    steps = [f"nvidia-smi -i {','.join(addresses)} {one}" for one in options]
+    if not psutil.WINDOWS:
+        steps += [f"rm {shlex.quote(str(then_remove))}"] if then_remove else []
+        return " && ".join(f"sudo {step}" for step in steps)
+    # PowerShell 5.1 has no `&&` and cmd no `;`, but both run `cmd /c "..."`. They would read quotes
+    # inside it differently, and `cd` needs none for a path with spaces.
+    steps += [f"cd /d {then_remove.parent}", f"del {then_remove.name}"] if then_remove else []
+    return f'cmd /c "{" && ".join(steps)}"' if steps[1:] else "".join(steps)

@@ -3,14 +3,15 @@
 import json
 import os
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from time import time
+from types import SimpleNamespace
 
 import pytest
 
 from energy.control import find_control, left_behind
 from energy.errors import EnergyError
-from energy_backends.control import control, record
+from energy_backends.control import control, gpus, record
 from fakes import nvml
 from fakes.kills import ENDINGS, OPTIONS, Victim
 
@@ -45,7 +46,7 @@ def test_the_setting_is_restored(lowered, ending, own_process):
 def test_a_run_whose_guard_is_stopped_ends_and_counts_no_more(lowered, how):
     victim = lowered()
     getattr(victim.guard(), how)()
-    assert "guard that holds the GPU's setting was stopped" in victim.wait()
+    assert "sets the GPU's power limit and clock was stopped" in victim.wait()
     assert not victim.is_lowered() and victim.records() == []
 
 
@@ -84,6 +85,16 @@ def test_a_record_holds_until_the_limit_is_back(left):
     assert left_behind() == [] and not record.path_of(GPU).exists()
 
 
+def test_on_windows_the_command_needs_no_operator_that_powershell_5_lacks(monkeypatch):
+    monkeypatch.setattr(gpus, "psutil", SimpleNamespace(WINDOWS=True))
+    assert gpus.command(["0"], 700, None, lasting=True) == "nvidia-smi -i 0 -pl 700"
+    path = PureWindowsPath(r"C:\Users\Ann Lee\Temp\record.json")
+    assert gpus.command(["0"], 700, (0, 0), lasting=False, then_remove=path) == (
+        'cmd /c "nvidia-smi -i 0 -pl 700 && nvidia-smi -i 0 -rgc'
+        r' && cd /d C:\Users\Ann Lee\Temp && del record.json"'
+    )
+
+
 def test_a_record_ends_with_a_restart_and_not_with_a_reused_process_id(left):
     began_s = record.psutil.Process().create_time()
     record.write(GPU, replace(left, pids=(os.getpid(),), written_s=began_s - 2.5))
@@ -104,7 +115,7 @@ def test_of_two_commands_that_claim_a_gpu_at_once_one_is_refused(driver_here, mo
     rival = record.Record((os.getppid(),), time())
     # The rival's record appears just after this command has looked for one.
     monkeypatch.setattr(control, "_left_behind", lambda gpu: record.write(gpu, rival))
-    with pytest.raises(EnergyError, match="Another `energy` holds"):
+    with pytest.raises(EnergyError, match="Another `energy` command controls"):
         find_control()([GPU], print)
     assert record.read(GPU) == rival
 

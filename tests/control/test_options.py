@@ -55,7 +55,7 @@ def test_the_settings_hold_during_the_windows_and_are_the_columns(gpu, caplog):
     assert world.visits == [(350, 1800)] and nvml.setting() == (700, 0)
     assert (row["power_limit_w"], row["gpu_clock_mhz"], row["flags"]) == (350, 1800, "simulated")
     assert row["power_w"] == pytest.approx(350, rel=0.02)
-    assert "next below, 1800 MHz" in caplog.text and "any of yours is reset" in caplog.text
+    assert "next below, 1800 MHz" in caplog.text and "resets any clock lock of yours" in caplog.text
     assert not list(Path().glob("energy-per-token-*"))
 
 
@@ -116,7 +116,7 @@ def test_an_error_restores_the_settings(gpu):
         ({"limits": 0}, {"power_limit": 300}, "cannot be set. Try --gpu-clock"),
         ({"clocks": 0}, {"gpu_clock": 1200}, "cannot be set. Try --power-limit"),
         ({"needs_root": 1}, {"power_limit": 300}, "No permission.*sudo.*200 to 700 W"),
-        ({}, {"power_limit": 300, "meter": "rapl"}, "no such GPU is metered"),
+        ({}, {"power_limit": 300, "meter": "rapl"}, "no such GPU is measured"),
     ],
 )
 def test_a_refusal_comes_before_loading_and_changes_nothing(
@@ -182,7 +182,7 @@ def test_a_gpu_that_another_command_holds_is_refused(driver_here, never_loads, m
     monkeypatch.setattr("energy_backends.control.control.RESTORING_S", 0)
     with closing(find_control()([nvml.uuid(0)], print)) as first:
         first.set_limit(first.gpus[0], 300)
-        with pytest.raises(EnergyError, match="Another `energy` holds"):
+        with pytest.raises(EnergyError, match="Another `energy` command controls"):
             find_control()([nvml.uuid(0)], print)
         assert nvml.setting() == (300, 0) and find_control().left_behind() == []
     assert nvml.setting() == (700, 0)
