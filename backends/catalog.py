@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from typing import Any
 
-from energy.backend import Backend, EngineKind
+from energy.backend import Backend, Engine, EngineKind
 from energy.errors import EnergyError, first_line
+from energy.settings import Settings
 
 _QWEN = "Qwen/Qwen2.5-1.5B-Instruct"
 _SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -18,15 +20,45 @@ _TORCH_OPTIONS = frozenset({"device", "dtype", "mode", "quantize", "trust_remote
 
 
 def lazy(module: str, name: str, extra: str = "") -> Callable[..., Any]:
+    """`extra` is torch or mlx, for the code of an engine that an install may lack."""
+
     def call(*arguments: object) -> Any:
         try:
             found = import_module(module, __package__)
         except (ImportError, OSError) as error:
+            if extra and not find_spec(extra):
+                raise EnergyError(
+                    f"The {extra} engine is not installed.",
+                    f"Give --model a GGUF file or an Ollama model. {_how_to_add(extra)}",
+                ) from error
             raise EnergyError(
-                f"This backend needs a package that does not load: {first_line(error)}.",
-                f'In the checkout, run `pip install ".{extra}"`.',
+                f"A package that this needs does not load: {first_line(error)}.",
+                _how_to_add(extra) if extra else "Install energy-per-token again.",
             ) from error
         return getattr(found, name)(*arguments)
+
+    return call
+
+
+def _how_to_add(extra: str) -> str:
+    on_mac, pip = sys.platform == "darwin", f'`pip install ".[{extra}]"`'
+    if on_mac and not is_apple_silicon():
+        return "Neither torch nor MLX runs on an Intel Mac."
+    if on_mac and platform.machine() != "arm64":
+        return "For torch or MLX, install with a native Python: this one runs under Rosetta."
+    if on_mac and int(platform.mac_ver()[0].partition(".")[0]) < 14:
+        return "The built-in engines need macOS 14 or newer."
+    by_make = sys.platform != "win32" and on_mac == (extra == "mlx")
+    return f"To install {extra}, run {'`make install` or ' if by_make else ''}{pip} in a clone."
+
+
+def _announcing(start: Callable[[Settings], Engine]) -> Callable[[Settings], Engine]:
+    """Once the engine has accepted the settings, and before it loads, say what it will download."""
+
+    def call(settings: Settings) -> Engine:
+        engine = start(settings)
+        lazy(".engines.hub", "announce")(settings.model)
+        return engine
 
     return call
 
@@ -37,11 +69,12 @@ def is_apple_silicon() -> bool:
 
 
 _FETCH = lazy(".engines.hub", "fetch")
+_TORCH_ENGINE = _announcing(lazy(".engines.torch.engine", "TorchEngine", "torch"))
 
 CUDA = Backend(
     name="cuda",
-    engine=lazy(".engines.torch.engine", "TorchEngine", "[torch]"),
-    check=lazy(".engines.torch.device", "check_cuda", "[torch]"),
+    engine=_TORCH_ENGINE,
+    check=lazy(".engines.torch.device", "check_cuda", "torch"),
     present=lazy(".placement", "has_cuda"),
     meters=("nvml",),
     fallback_meters=("hwmon", "battery"),  # a Jetson's rails, or a whole machine's
@@ -56,7 +89,7 @@ CUDA = Backend(
 ROCM = replace(
     CUDA,
     name="rocm",
-    check=lazy(".engines.torch.device", "check_rocm", "[torch]"),
+    check=lazy(".engines.torch.device", "check_rocm", "torch"),
     present=lazy(".placement", "has_rocm"),
     meters=("hwmon",),
     fallback_meters=("rapl", "battery"),  # an integrated GPU is part of the processor
@@ -76,8 +109,8 @@ INTEL = replace(
 )
 CPU = Backend(
     name="cpu",
-    engine=lazy(".engines.torch.engine", "TorchEngine", "[torch]"),
-    check=lazy(".engines.torch.device", "check_cpu", "[torch]"),
+    engine=_TORCH_ENGINE,
+    check=lazy(".engines.torch.device", "check_cpu", "torch"),
     present=lambda: True,
     meters=("rapl", "powermetrics", "macmon"),
     fallback_meters=("hwmon", "battery", "estimate"),
@@ -90,8 +123,8 @@ CPU = Backend(
 )
 APPLE = Backend(
     name="apple",
-    engine=lazy(".engines.mlx.engine", "MlxEngine", "[mlx]"),
-    check=lazy(".engines.mlx.engine", "check_mlx", "[mlx]"),
+    engine=_announcing(lazy(".engines.mlx.engine", "MlxEngine", "mlx")),
+    check=lazy(".engines.mlx.engine", "check_mlx", "mlx"),
     present=is_apple_silicon,
     meters=("powermetrics", "macmon"),
     fallback_meters=("rapl", "hwmon", "battery"),  # MLX also runs on Linux

@@ -7,6 +7,7 @@ from huggingface_hub import snapshot_download
 
 from energy.errors import EnergyError, UsageError
 from energy.settings import Settings
+from energy.specs.downloads import announce_download
 from energy.specs.hub_errors import fetching
 from energy.specs.revisions import hub_revision, split_revision
 from energy.specs.shapes import random_config
@@ -22,26 +23,41 @@ def locate(model: str) -> tuple[str, str | None]:
     name, revision = hub_revision(model)
     folder = Path(name).expanduser()
     if name.lower().endswith(".gguf"):
-        raise UsageError("A GGUF file is for llama.cpp.", "Use `--engine llama.cpp`.")
+        raise UsageError("Only llama.cpp runs a GGUF file.", "Use `--engine llama.cpp`.")
     if folder.is_dir() and (folder / "config.json").is_file():
         return str(folder), None
     if folder.exists() or not _NAME.fullmatch(name):
         raise EnergyError(
             f"{model} is neither a hub name nor a folder with a config.json.",
-            "Give a name such as Qwen/Qwen2.5-1.5B-Instruct, with any @REVISION last, or a folder.",
+            "Give a name on Hugging Face, such as Qwen/Qwen2.5-1.5B-Instruct or NAME@REVISION, "
+            "a model's folder, or a GGUF file.",
         )
     return name, revision
+
+
+def announce(model: str | None) -> None:
+    """Say what loading this model will download, if anything."""
+    if model and _is_on_hub(model):
+        announce_download(model, [WEIGHTS], [_OLDER_WEIGHTS])
+
+
+def _is_on_hub(model: str) -> bool:
+    return not random_config(model) and not Path(locate(model)[0]).is_dir()
 
 
 def fetch(settings: Settings) -> None:
     """Download what torch, MLX or vLLM needs of a hub model, so that it loads with no network."""
     model = settings.model
-    if not model or random_config(model) or Path(locate(model)[0]).is_dir():
+    if not model or not _is_on_hub(model):
         return
+    announce(model)
     for weights in (WEIGHTS, _OLDER_WEIGHTS):  # many repositories hold both
         if any(download(model, settings.trust_remote_code, weights).glob(weights)):
             return
-    raise EnergyError(f"{model} has no {WEIGHTS} or {_OLDER_WEIGHTS}.", "Choose a copy that has.")
+    raise EnergyError(
+        f"{model} has no weights in files named {WEIGHTS} or {_OLDER_WEIGHTS}.",
+        "Choose another repository of this model.",
+    )
 
 
 def download(model: str, with_code: bool, *weights: str) -> Path:

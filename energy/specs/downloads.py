@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from energy.specs.revisions import split_revision
@@ -11,27 +12,20 @@ TIMEOUT_S = 10
 
 
 def announce_download(model: str, *choices: Sequence[str]) -> None:
-    """Each choice is a set of file patterns, and the first that the repository has is counted.
-
-    Nothing is said of files in the cache, nor if the hub does not answer: the download says why.
-    """
+    """Each choice is a set of file patterns, and the first that the repository has is counted."""
     import huggingface_hub as hub  # slow to import, and most commands never ask
 
-    name, revision = split_revision(model)
-    try:
-        info = hub.model_info(name, revision=revision, files_metadata=True, timeout=TIMEOUT_S)
-    except Exception:
-        return
-    sizes = {file.rfilename: file.size for file in info.siblings or ()}
-    found = ([f for f in sizes if any(fnmatchcase(f, p) for p in choice)] for choice in choices)
-    wanted: list[str] = next(filter(None, found), [])
-    missing = [sizes[f] for f in wanted if not hub.try_to_load_from_cache(name, f, None, info.sha)]
-    if missing:
-        total = sum(filter(None, missing))
+    (name, revision), total = split_revision(model), 0
+    with suppress(Exception):  # the download itself says what is wrong, or the cache serves
+        info = hub.model_info(name, revision=revision, timeout=TIMEOUT_S)
+        files = [file.rfilename for file in info.siblings or ()]
+        found = ([f for f in files if any(fnmatchcase(f, p) for p in one)] for one in choices)
+        for file in next(filter(None, found)):
+            if not hub.try_to_load_from_cache(name, file, revision=info.sha):
+                url = hub.hf_hub_url(name, file, revision=info.sha)
+                total += hub.get_hf_file_metadata(url, timeout=TIMEOUT_S).size or 0
         size = f"{figure(total / 1e9)} GB" if total >= 1e9 else f"{figure(total / 1e6)} MB"
-        logging.getLogger("energy").warning(
-            "Downloading %s (%s) from Hugging Face to %s.",
-            model,
-            "size unknown" if None in missing else size,
-            hub.constants.HF_HUB_CACHE,
-        )
+        if total:
+            logging.getLogger("energy").warning(
+                f"Downloading {model} ({size}) from Hugging Face to {hub.constants.HF_HUB_CACHE}."
+            )

@@ -38,7 +38,7 @@ def _hub_failure(model: str, chain: list[BaseException]) -> EnergyError | None:
     answers = [link.response for link in chain if isinstance(link, errors.HfHubHTTPError)]
     if _has(chain, errors.GatedRepoError):
         return EnergyError(
-            f"{model} is gated.",
+            f"{model} is gated: its publisher must grant you access.",
             f"Accept its terms at https://huggingface.co/{split_revision(model)[0]}, "
             "then run `hf auth login`.",
         )
@@ -46,21 +46,22 @@ def _hub_failure(model: str, chain: list[BaseException]) -> EnergyError | None:
         return EnergyError(f"{model} is neither a folder nor a hub name.", "Check the spelling.")
     if _has(chain, errors.RevisionNotFoundError):
         return EnergyError(
-            f"The hub has no such revision as {model}.", "Give a branch, a tag or a commit after @."
+            f"Hugging Face has no such revision as {model}.",
+            "Give a branch, a tag or a commit after @.",
         )
     if _has(chain, errors.RemoteEntryNotFoundError):
         file = answers[-1].url.path.rpartition("/")[2]
-        return EnergyError(f"{model} has no file {file}.", "Check the files on its hub page.")
+        return EnergyError(f"{model} has no file {file}.", "Check the files on Hugging Face.")
     if any(answer.status_code in (401, 403, 404) for answer in answers):
         return EnergyError(
-            f"The hub has no model {model} that is open to you.",
+            f"Hugging Face has no model {model} that you can access.",
             "Check the spelling; for a private or gated model, run `hf auth login`.",
         )
     in_transit = errors.HTTPError  # type: ignore[attr-defined]  # of whichever client it uses
     if _has(chain, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, in_transit):
         return EnergyError(
-            f"{model} is not downloaded, and the hub cannot be reached.",
-            "Connect, give a model's folder, or use a shape such as `random:qwen2.5-1.5b`.",
+            f"{model} is not downloaded, and Hugging Face cannot be reached.",
+            "Go online, or give the path of a model that is on this machine.",
         )
     return None
 
@@ -68,12 +69,14 @@ def _hub_failure(model: str, chain: list[BaseException]) -> EnergyError | None:
 def _local_failure(model: str, chain: list[BaseException]) -> EnergyError:
     if "trust_remote_code" in str(chain[0]):
         return EnergyError(
-            f"{model} comes with Python code of its own, which is not run unasked.",
+            f"{model} comes with Python code of its own, which runs only if you allow it.",
             "Read that code, then add `--trust-remote-code`.",
         )
     if any(getattr(link, "errno", None) == errno.ENOSPC for link in chain):
-        return EnergyError(f"The disk has no room for {model}.", "Free some, or set HF_HOME.")
+        return EnergyError(
+            f"The disk has no room for {model}.", "Free some space, or set HF_HOME to another disk."
+        )
     if any(type(link).__name__.endswith("MemoryError") for link in chain):  # torch has its own
         return EnergyError(f"{model} does not fit in memory.", "Choose a smaller model.")
-    remedy = "Install what it names." if _has(chain, ImportError) else "Check the model's files."
+    remedy = "Install that package." if _has(chain, ImportError) else "Check the model's files."
     return EnergyError(f"Cannot load {model}: {first_line(chain[0])}.", remedy)

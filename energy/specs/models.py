@@ -51,8 +51,8 @@ def model_size(model: str) -> ModelSize:
             return _from_headers(checkpoint.text_tensors(tensors, outer), outer, bits)
         if (kind := config.get("model_type")) not in FAMILIES:
             raise EnergyError(
-                f"{model} has no safetensors files, and its layers (type {kind}) are not known.",
-                f"Name the model on the hub, or a folder with its weights. Or: {_BY_HAND}",
+                f"{model} has no safetensors files, and its architecture ({kind}) is unknown.",
+                f"Give its name on Hugging Face, or a folder with its weights. Or: {_BY_HAND}",
             )
         return _count(config, bits)
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

@@ -23,8 +23,8 @@ def hub_revision(model: str) -> tuple[str, str | None]:
     name, revision = split_revision(model)
     if revision and _is_path(name):
         raise UsageError(
-            f"{name} is a file or folder, and only a model on the hub has revisions.",
-            f"Leave @{revision} out, or give the model's hub name.",
+            f"{name} is a file or folder, and only a model on Hugging Face has revisions.",
+            f"Leave @{revision} out, or give the model's name there.",
         )
     return name, revision
 

@@ -29,5 +29,7 @@ def random_config(model: str) -> dict[str, Any] | None:
     shape = _SHAPES.get(model.removeprefix(PREFIX).lower())
     if shape is None:
         names = ", ".join(PREFIX + name for name in _SHAPES)
-        raise UsageError(f"There is no shape called {model}.", f"Choose from {names}.")
+        raise UsageError(
+            f"There is no model with random weights called {model}.", f"Choose from {names}."
+        )
     return dict(zip(_KEYS, shape, strict=True)) | {"rms_norm_eps": 1e-5}

@@ -7,6 +7,7 @@ from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -14,16 +15,20 @@ import pytest
 from energy.errors import EnergyError
 from energy.settings import Settings
 from energy.specs.hub_errors import fetching
+from energy_backends import catalog
 from energy_backends.engines import hub
 from energy_backends.engines.launched.vllm.kind import VLLM
 
 COMMIT = "a" * 40
+FILE_PATH = "/{repo_id}/resolve/{revision}/{filename}"
 SMALL_FILES = {"config.json", "tokenizer.json"}
 REPOSITORIES = {
     "both": {*SMALL_FILES, "model.safetensors", "pytorch_model.bin", "model.onnx", "code.py"},
     "older": {*SMALL_FILES, "pytorch_model.bin"},
     "gguf": {"model.gguf"},
+    "large": {"model-1.safetensors", "model-2.safetensors", "pytorch_model.bin"},
 }
+SIZES = {"model-1.safetensors": 3_000_000_000, "model-2.safetensors": 87_000_000}
 REFUSALS = {"gated": (403, "GatedRepo"), "absent": (404, "RepoNotFound"), "proxied": (403, "")}
 
 
@@ -48,7 +53,7 @@ class Hub(BaseHTTPRequestHandler):
             status, code = 404, "EntryNotFound"
         self.send_response(status)
         headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": _tag(file)}
-        for header in (headers | {"Content-Length": len(body)}).items():
+        for header in (headers | {"Content-Length": SIZES.get(file, len(body))}).items():
             self.send_header(*header)
         self.end_headers()
         if self.command == "GET":
@@ -71,6 +76,14 @@ def client(monkeypatch):
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         where = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": "cache"}
         where["token"] = False
+        for name, value in {
+            "ENDPOINT": where["endpoint"],
+            "HUGGINGFACE_CO_URL_TEMPLATE": where["endpoint"] + FILE_PATH,
+            "HF_HUB_CACHE": "cache",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        }.items():
+            monkeypatch.setattr(huggingface_hub.constants, name, value)
+        monkeypatch.setattr(huggingface_hub, "model_info", huggingface_hub.HfApi().model_info)
         monkeypatch.setattr(hub, "snapshot_download", partial(hub.snapshot_download, **where))
         yield partial(huggingface_hub.hf_hub_download, **where)
         server.shutdown()
@@ -143,7 +156,9 @@ def test_fetch_takes_the_revisions_that_will_be_loaded(client, fetch, model, opt
     assert {f"{ref.parts[1].split('--')[-1]}/{ref.name}" for ref in cached} == refs
 
 
-@pytest.mark.parametrize(("model", "cause"), [("org/gguf", "has no model"), ("org/gated", "gated")])
+@pytest.mark.parametrize(
+    ("model", "cause"), [("org/gguf", "has no weights"), ("org/gated", "gated")]
+)
 def test_fetch_refuses_what_could_not_be_loaded_later(client, model, cause):
     with pytest.raises(EnergyError, match=cause):
         hub.fetch(Settings(model=model))
@@ -155,3 +170,30 @@ def test_folders_and_shapes_need_no_fetching(client, model):
     Path("folder/config.json").write_text("{}")
     hub.fetch(Settings(model=model))
     assert not Path("cache").exists()
+
+
+def test_a_download_is_announced_with_the_size_of_what_the_cache_lacks(client, caplog):
+    snapshot = Path("cache/models--org--large/snapshots", COMMIT)
+    snapshot.mkdir(parents=True)
+    for file in SIZES:
+        hub.announce("org/large@v1")
+        (snapshot / file).touch()
+    hub.announce("org/large@v1")
+    assert caplog.messages == [
+        f"Downloading org/large@v1 ({size}) from Hugging Face to cache."
+        for size in ("3.09 GB", "87.0 MB")
+    ]
+
+
+@pytest.mark.parametrize("model", ["org/gated", "org/absent", "org/gguf", "random:tiny"])
+def test_nothing_is_announced_that_will_not_be_downloaded(client, caplog, model):
+    hub.announce(model)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("backend", [catalog.CPU, catalog.CUDA, catalog.ROCM, catalog.APPLE])
+def test_an_engine_announces_its_download_before_it_loads(client, caplog, monkeypatch, backend):
+    engines = SimpleNamespace(TorchEngine=id, MlxEngine=id, announce=hub.announce)
+    monkeypatch.setattr(catalog, "import_module", lambda *_: engines)
+    backend.engine(Settings(model="org/large"))
+    assert "Downloading org/large (3.09 GB)" in caplog.text

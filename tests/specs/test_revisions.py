@@ -34,7 +34,7 @@ def test_a_revision_is_stored_and_a_path_with_an_at_is_not(model, revision, stor
 def test_a_file_or_folder_has_no_revisions(read, model):
     Path("folder").mkdir()
     assert is_gguf(model) == (read is gguf_files)
-    with pytest.raises(UsageError, match="only a model on the hub has revisions"):
+    with pytest.raises(UsageError, match="only a model on Hugging Face has revisions"):
         read(model)
 
 
