@@ -26,7 +26,7 @@ PAGES = ["README.md", *sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob(
 TUTORIAL, PLUG_INS = "docs/tutorial.md", "docs/developers/backends.md"  # each has its own tests
 DATA = {"toml", "json", "csv"}
 # A line that starts with anything else must be one of our commands.
-OTHER_PROGRAMS = r"(\w+=\S+ )*(make|pip|python|brew|sudo|vllm|ollama|nvidia-smi|scripts/\S+)( |$)"
+OTHER_PROGRAMS = r"(\w+=\S+ )*(make|pip|source|python|brew|sudo|vllm|trtllm-serve|ollama|nvidia-smi|scripts/\S+)( |$)"
 # These need a cluster or a listening port, so they are parsed but not run.
 ONLY_PARSED = {"--prometheus", "--slurm", "--listen", "--export"}
 # What the simulated machine replaces.
@@ -58,6 +58,10 @@ def blocks(page):
     for found in re.finditer(r"^ *```(.*)\n((?:.*\n)*?) *```", text, re.MULTILINE):
         files = re.findall(r"`([\w-]+\.(?:toml|jsonl|csv))`", text[: found.start()])
         yield Block(found[1], found[2], files[-1] if files else None)
+
+
+def has_code(page):
+    return any(block.language == "python" or any(block.commands()) for block in blocks(page))
 
 
 def without(options, words):
@@ -145,7 +149,9 @@ def write_what_the_reader_has(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in (TUTORIAL, PLUG_INS)])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page not in (TUTORIAL, PLUG_INS) and has_code(page)]
+)
 def test_a_pages_commands_work_in_turn_on_a_simulated_gpu(
     page, cli, driver_folder, in_one_process, monkeypatch
 ):
@@ -199,7 +205,8 @@ def test_the_tutorial_works_on_a_simulated_gpu(cli):
 @pytest.mark.slow
 def test_the_tutorial_works_on_a_cpu_without_a_sensor(cli, sysfs, in_one_process, monkeypatch):
     monkeypatch.setattr("energy_backends.meters.linux.rapl.ROOT", sysfs.root / "powercap")
-    short = {"model": "random:tiny", "new_tokens": 4, "window": 0.05, "repeats": 2}
+    monkeypatch.setattr("energy_backends.engines.probe.BUFFER_BYTES", 1 << 20)
+    short = {"model": "random:tiny", "new_tokens": 4, "window": 0.05, "repeats": 2, "mode": "plain"}
     published = follow_the_tutorial(cli, backend="cpu", **short)
     assert set(published["meter"]) == {"estimate"}
     assert published["flags"].str.contains("estimated").all()

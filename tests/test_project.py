@@ -117,6 +117,9 @@ def test_the_example_backend_runs(monkeypatch):
     example = {}
     exec(re.search(r"```python\n(.*?)```", text("docs/developers/backends.md"), re.S)[1], example)
     plugins = {"sleepy": example["SLEEPY"], "steady": example["SteadyMeter"]}
-    monkeypatch.setattr(backend, "load_plugin", lambda kind, name: plugins[name])
+    installed = backend.load_plugin
+    monkeypatch.setattr(
+        backend, "load_plugin", lambda kind, name: plugins.get(name) or installed(kind, name)
+    )
     results = energy.run("sleepy", batch=2, repeats=1, window=0.2)
     assert results["power_w"][0] == pytest.approx(10) and "frozen" in results["flags"][0]
