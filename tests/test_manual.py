@@ -1,4 +1,4 @@
-"""The manual's commands and Python: all are parsed, and all that the fakes allow are run."""
+"""The manual's commands and Python. All are parsed, and all but `ONLY_PARSED` are run."""
 
 import json
 import re
@@ -18,6 +18,7 @@ from energy.cli.app import app
 from energy.settings.options import OPTIONS, option_name, parse_options
 from energy.store.folder import read_manifest, read_windows
 from energy.sweep.choice import resolve
+from fakes.openai_server import free_port
 from fakes.run_folder import write_run
 from fakes.tunable_world import tunable_world
 
@@ -26,9 +27,9 @@ PAGES = ["README.md", *sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob(
 TUTORIAL, PLUG_INS = "docs/tutorial.md", "docs/developers/backends.md"  # each has its own tests
 DATA = {"toml", "json", "csv"}
 # A line that starts with anything else must be one of our commands.
-OTHER_PROGRAMS = r"(\w+=\S+ )*(make|pip|source|python|brew|sudo|vllm|trtllm-serve|ollama|nvidia-smi|scripts/\S+)( |$)"
-# These need a cluster or a listening port, so they are parsed but not run.
-ONLY_PARSED = {"--prometheus", "--slurm", "--listen", "--export"}
+OTHER_PROGRAMS = r"make|pip|source|python|brew|sudo|vllm|trtllm-serve|ollama|nvidia-smi|scripts/\S+"
+# These need a cluster or a real client, so they are parsed but not run.
+ONLY_PARSED = {"--prometheus", "--slurm", "--listen"}
 # What the simulated machine replaces.
 HARDWARE = {"--backend", "--engine", "--engine-path", "--engine-option", "--gpus"}
 SHORT = {"--window": 2, "--warm-up": 0, "--repeats": 2}
@@ -50,7 +51,8 @@ class Block(NamedTuple):
             if program == "energy":
                 yield words, file
             else:
-                assert re.match(OTHER_PROGRAMS, line) and "energy" not in words, line
+                assert re.match(rf"(\w+=\S+ )*({OTHER_PROGRAMS})( |$)", line), line
+                assert "energy" not in words, line
 
 
 def blocks(page):
@@ -70,11 +72,6 @@ def without(options, words):
     return [word for before, word in pairs if not options & {before, word}]
 
 
-@pytest.fixture(autouse=True)
-def _without_the_users_apps(monkeypatch):
-    monkeypatch.setattr("energy_backends.apps.models", list)
-
-
 @pytest.mark.parametrize("page", PAGES)
 def test_every_command_is_accepted_by_the_command_line_and_the_settings(page):
     for block in blocks(page):
@@ -90,7 +87,11 @@ def test_every_command_is_accepted_by_the_command_line_and_the_settings(page):
                 resolve(parse_options({name: given[name] for name in OPTIONS}), ask_engine=False)
 
 
-def follow(page, call, study=None):
+def test_the_page_of_plug_ins_has_only_the_two_examples_that_other_tests_run():
+    assert [block.language for block in blocks(PLUG_INS)] == ["toml", "python", "python"]
+
+
+def follow(page, call, study):
     """As a reader would: save the files, then run each command and each block of Python in turn.
 
     `study` has options that take the place of a study's hardware.
@@ -131,9 +132,10 @@ def write_log_of(run, path):
             100 + 5 * window["batch"] if "batch" in window else 0
         )
     stamps = [datetime.fromtimestamp(part.unix_s + time_s - part.clock_s) for time_s in times_s]
-    header = "Date , GPU Clock [MHz] , Board Power Draw [W] ," if "GPU-Z" in path else "time,V,W,"
+    gpu_z, plug = "Date , GPU Clock [MHz] , Board Power Draw [W] ,", "time,Volts,Power (W),"
+    header = gpu_z if "GPU-Z" in path else plug
     rows = (f"{t:%Y-%m-%d %H:%M:%S.%f},230,{w}," for t, w in zip(stamps, watts, strict=True))
-    Path(path).write_text("\n".join([header.replace(",W,", ",Power (W),"), *rows, ""]))
+    Path(path).write_text("\n".join([header, *rows, ""]))
 
 
 def write_what_the_reader_has(page):
@@ -165,7 +167,7 @@ def test_a_pages_commands_work_in_turn_on_a_simulated_gpu(
             return cli(command, *words)
         way = "url" if "--url" in words else "engine"
         if command == "watch":
-            ours = {"--duration": 60}
+            ours = {"--duration": 60} | ({"--export": free_port()} if "--export" in words else {})
         elif "--resume" in words:
             ours = {}
         else:
