@@ -46,10 +46,10 @@ def ceiling_cause(knee: Row, beyond: list[Row], queue: list[Row]) -> tuple[str |
             "cache more memory."
         )
     if len(beyond) == 1:
-        return None, "Only one larger size was tried, and speed can climb again after a stall."
+        return None, "Only one larger batch size was tried, so speed may still rise past it."
     missing = [name for name in ("peak_batch", "ms_per_token", "ttft_ms") if not known(last[name])]
     served = workload_of(last["workload"]).served or known(last["latency_s"])
-    return None, f"Telling its cause needs {listed(missing)}." if missing and served else ""
+    return None, f"Finding the cause needs {listed(missing)}." if missing and served else ""
 
 
 def _slots(queue: list[Row]) -> str:

@@ -90,9 +90,9 @@ def require_alike(rows: list[Row], keys: Sequence[str], names: Sequence[str], ax
     others = f", and in {listed(missing[1:])}" if missing[1:] else ""
     if name == ORIGIN:
         raise UsageError(
-            f"Nothing says that {some_of(values, 6)} had one set-up, so they cannot be pooled.",
-            f"Add {ORIGIN} to {axes}. If they are replicates, put them in one table, and give "
-            "them the same text in a column `setup`.",
+            f"Nothing says that {some_of(values, 6)} share a set-up, so they cannot be pooled.",
+            f"Add {ORIGIN} to {axes}. If they are repeats of one experiment, put them in one "
+            "table, with the same text in a column `setup`.",
         )
     raise UsageError(
         f"These runs differ in {name} ({some_of(values, 6)}){others}, so they cannot be pooled.",
@@ -126,7 +126,7 @@ def baseline_keys(table: pd.DataFrame, baseline: Conditions) -> dict[str, Any]:
         matches = [key[0] for key in grouped(rows_of(chosen.drop_duplicates(name)), [name])]
         if len(matches) > 1:
             raise UsageError(
-                f"--baseline fits several values of {name}: {some_of(matches)}.", "Name one."
+                f"--baseline matches several values of {name}: {some_of(matches)}.", "Name one."
             )
         found[name] = matches[0]
     return found

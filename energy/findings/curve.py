@@ -101,8 +101,8 @@ def describe_curve(rows: list[Row], curve: Curve) -> str:
     )
     if "predicted" in flags_of(*rows):
         text += (
-            " The ranges come from datacenter sweeps. No curve foresees a throughput ceiling: "
-            "past one, the true figure can lie above the range."
+            " The ranges come from datacenter sweeps. The curve cannot foresee a throughput "
+            "ceiling: past one, the true figure can lie above the range."
         )
     return text
 

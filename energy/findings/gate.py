@@ -113,18 +113,18 @@ def _independent_loads(sides: list[tuple[Sequence[Row], Sequence[Row]]]) -> floa
 def _unfit(pairs: list[tuple[Row, Row]]) -> EnergyError | None:
     if not pairs:
         return EnergyError(
-            "The two have no energy per token at a load that they share.",
+            "The two builds have no batch size or rate at which both have an energy.",
             "Measure both with a meter, and with the same --batch or --rate.",
         )
     old, new = pairs[0]
     flags = flags_of(*(row for pair in pairs for row in pair))
     for flag in map(flag_named, with_effect(VOIDS, flags)):
-        return EnergyError(f"Their energy is not that of the work: {flag.reason}.", flag.remedy)
+        return EnergyError(f"Their energy cannot be trusted: {flag.reason}.", flag.remedy)
     if unlike := [name for name in _SAME if name in old and differ([old, new], name)]:
         values = (f"{n} ({key_text(old[n])} against {key_text(new[n])})" for n in unlike)
         return EnergyError(
-            f"They differ in {listed(values)}, which would pass for a change of the build.",
-            "Measure both with the same work, machine and meter.",
+            f"They differ in {listed(values)}, which could be mistaken for a regression.",
+            "Measure both with the same workload, machine and meter.",
         )
     names = ({run["run_id"] for run in replicates_of(row)} for row in (old, new))
     if set.intersection(*names):
@@ -136,10 +136,10 @@ def _too_few(unknown: list[LoadVerdict], limit_pct: float) -> EnergyError:
     runs = min(len(replicates_of(row)) for load in unknown for row in (load.old, load.new))
     where = listed([load_name(load.new) for load in unknown])
     if all(one_run_each(replicates_of(load.old), replicates_of(load.new)) for load in unknown):
-        cause = f"There is one run on each side at {where}, and rounds do not show how runs vary."
+        cause = f"There is one run on each side at {where}, so run-to-run variation is unknown."
     else:
         cause = (
-            f"The runs vary too much at {where}: a rise is not resolved, and one of "
+            f"The runs vary too much at {where}: a rise is not significant, and one of "
             f"{count(clear_regression_pct(limit_pct))}% is not ruled out."
         )
     wanted = 3 if runs < 2 else 2 * runs

@@ -49,7 +49,7 @@ def prefill_of(sweep: list[Row], others: Iterable[Row]) -> Prefill | None:
         share = row["new_tokens"] / row["prompt_tokens"]
         seconds = 1 / row["tokens_per_s"] - 1 / first["tokens_per_s"]
         joules = row["j_per_token"] - first["j_per_token"]
-        found.append((share * seconds, share * joules, row, "a request sweep less decode"))
+        found.append((share * seconds, share * joules, row, "a request sweep minus decode"))
     if first["batch"] == 1 and first["prompt_tokens"] > 0:
         seconds = (first["ttft_ms"] - first["ms_per_token"]) / 1000 / first["prompt_tokens"]
         found.append((seconds, seconds * first["power_w"], first, "the time to the first token"))

@@ -70,7 +70,7 @@ def column_named(table: pd.DataFrame, name: str, option: str) -> str:
         return columns[spelled]
     close = get_close_matches(spelled, columns, 1)
     raise UsageError(
-        f"{option} names {name!r}, which is no column.",
+        f"{option} names {name!r}, which is not a column.",
         f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(columns)}.",
     )
 
@@ -126,7 +126,7 @@ def _answers_to(cell: str, pattern: str, column: object) -> bool:
 
 def _number(cells: "pd.Series[Any]", value: str, option: str) -> float:
     if not pd.api.types.is_numeric_dtype(cells):
-        raise UsageError(f"{option} cannot order {cells.name}, which is text.", "Use = or !=.")
+        raise UsageError(f"{option}: {cells.name} is text, not a number.", "Use = or !=.")
     try:
         return float(value)
     except ValueError:

@@ -128,13 +128,13 @@ def chosen_rows(
     """Each run at `boundary` if it has that one, and else at its main one."""
     if table.empty:
         raise EnergyError(
-            "No row was measured at its batch size: all are predicted, or the server queued.",
+            "There is no measured row: each is a prediction, or the server queued its requests.",
             "`energy report` shows them.",
         )
     named = {name for name, _ in parse_conditions(table, where, "--where")}
     cells = table["boundary"].fillna("")
     if boundary and not (cells == boundary).any():
-        raise UsageError(f"None of these runs has the boundary {boundary!r}.", "Leave it out.")
+        raise UsageError(f"No run has the boundary {boundary!r}.", "Leave out --boundary.")
     if boundary or not (every_boundary or named & {"boundary", "meter"}):
         run = table.groupby(["run_id", "workload"], dropna=False, sort=False).ngroup()
         has_it = (cells == boundary).groupby(run).transform("any")

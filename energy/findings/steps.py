@@ -38,7 +38,7 @@ def finding(rows: list[Row]) -> str:
             "A saving needs energy at two batch sizes."
         )
     elif not measured(rows) and "queued" in flags_of(*rows):
-        return "The server queued requests at every size, so no figure holds for its batch size."
+        return "The server queued requests at every size, so no batch size was reached."
     else:
         return _speed_alone(rows)
     # Of an estimate, only the speed was measured.
@@ -77,7 +77,7 @@ def _savings(rows: list[Row]) -> str:
     if kernels := kernel_change_note(rows):
         return f"{text} {kernels}"
     if not all(map(known, _ratios(first, second) + _ratios(first, named[-1][1]))):
-        return f"{text} Telling why needs tokens_per_s or power_w."
+        return f"{text} Explaining why needs tokens_per_s or power_w."
     why = [f"{name} brought {_trade(first, row)}" for name, row, _ in (named[0], *named[1:][-1:])]
     return f"{text} {capital('; '.join(why))}."
 
@@ -91,14 +91,14 @@ def kernel_change_note(rows: list[Row]) -> str:
     if not sizes:
         return (
             f"At batch {listed(odd)} speed grew far more than the batch did. Batching cannot do "
-            "that, so a smaller size was held back, and the savings are overstated."
+            "that, so a smaller size ran too slowly, and the savings are overstated."
             if odd
             else ""
         )
     return (
         f"At batch {listed(sizes)} a step took less time than with fewer sequences, so the "
-        "software changed kernels: savings from there on are partly the kernel's doing, and no "
-        "finding about the hardware."
+        "software changed kernels: savings from there on come partly from the new kernel, and say "
+        "nothing about the hardware."
     )
 
 

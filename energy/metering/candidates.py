@@ -61,16 +61,16 @@ class Candidates:
             return self.bursts[-1], set(), set()
         if not risen:
             raise EnergyError(
-                "The work was seen on no GPU, and no sensor of the processor can be read.",
+                "The work was seen on no GPU, and the CPU has no readable power sensor.",
                 "`energy doctor` says why, and `--meter estimate` estimates from CPU time. "
-                "For a GPU's energy all the same, name it with `--gpus`.",
+                "To measure a GPU anyway, name it with `--gpus`.",
             )
         if used[risen[0]] is None and sum(len(burst.sensor.rails) for burst in following) == 1:
             return risen[0], set(), set()
         raise EnergyError(
-            "A GPU worked, but the measured processes were not seen on it.",
-            "If the work is its own, as with a container or a server, name it with `--gpus`. "
-            "For the processor, give `--boundary chip`.",
+            "A GPU was busy, but the measured processes were not seen on it.",
+            "If it ran your work, as in a container or a server, name it with `--gpus`. To measure "
+            "the CPU, give `--boundary chip`.",
         )
 
 

@@ -27,7 +27,7 @@ def recording(
             with ExitStack() as own:
                 meter = own.enter_context(closing(find_meter(name)(target, settings)))
                 if must_see and "wrong_device" in meter.sensor().flags:
-                    raise NoSensor(f"The {name} meter cannot see the work.")
+                    raise NoSensor(f"The {name} meter does not cover the device in use.")
                 stack.push(own.pop_all())
             return meter
 
@@ -52,7 +52,7 @@ def check_reach(target: Target, settings: Settings) -> None:
     names = named_meters(settings)
     local = [name for name in names if name != "none" and meter_traits(name).local]
     if local or not names:
-        which = f"the {local[0]} meter" if local else "this one's meters"
+        which = f"the {local[0]} meter" if local else "this machine's meters"
         raise UsageError(
             f"The server is on another machine, which {which} cannot see.",
             "Run this on the server's machine, or use "
@@ -116,7 +116,7 @@ def _working_meters(
             say(problem.remedy)
     elif meters:
         for problem in broken:
-            say(f"Going on without one meter. {problem}")
+            say(f"Continuing without one of the meters. {problem}")
     elif broken or len(backend.meters) == 1:
         raise (broken or errors)[0]
     else:
@@ -124,6 +124,6 @@ def _working_meters(
         raise EnergyError(
             f"This machine has no power sensor that works ({tried} were tried).",
             f"{sensor_remedy('`energy doctor` says why.')} "
-            "`--meter estimate` estimates a CPU's energy from its time instead.",
+            "`--meter estimate` estimates energy from CPU time instead.",
         )
     return meters

@@ -106,7 +106,7 @@ class Recorder:
                 if all(readings and readings[-1].time_s >= time_s for readings in rails):
                     continue
                 if perf_counter() - time_s > PATIENCE_S + 2 * sensor.lag_s:
-                    dropped = f" ({sensor.dropped} were impossible)" if sensor.dropped else ""
+                    dropped = f" ({sensor.dropped} were invalid)" if sensor.dropped else ""
                     raise EnergyError(
                         f"The {sensor.meter} meter has stopped giving readings{dropped}.",
                         "Check the sensor with `energy doctor`.",

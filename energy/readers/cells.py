@@ -36,7 +36,7 @@ class AmbiguousNumber(ValueError):
     """A cell such as 1,234, in a file that does not show its decimal mark."""
 
     def __init__(self, cell: str) -> None:
-        super().__init__(f"the mark in {cell.strip()!r} may set off decimals or thousands")
+        super().__init__(f"{cell.strip()!r} may have a decimal or a thousands separator")
         self.cell = cell
 
 

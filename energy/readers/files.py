@@ -159,7 +159,7 @@ def _text(name: str, path: Path) -> Iterator[File]:
             if isinstance(error, UsageError) or not any(_LOST in p for p in _pieces(file)):
                 raise
         raise EnergyError(
-            f"{name} has a block of NUL bytes, as a crash leaves in place of text. {error.cause}",
+            f"{name} has a block of NUL bytes, probably left by a crash. {error.cause}",
             "Delete the block with the broken lines at its ends, and restore any lost header. "
             + error.remedy,
         ) from error
@@ -191,7 +191,7 @@ def _unpacked(path: Path, score: Score) -> Iterator[bytes]:
     except Exception as error:  # each format has errors of its own, and a workbook any at all
         raise EnergyError(
             f"Cannot unpack {path}: {first_line(error)}.",
-            "Check that the file is whole, and what the end of its name says.",
+            "Check that the file is complete, and that its extension matches its format.",
         ) from error
 
 
@@ -217,7 +217,7 @@ def _workbook(path: Path, score: Score) -> Iterator[bytes]:
         for sheet, own in zip(sheets, scores, strict=True):
             if own < max(scores):
                 _log.warning(
-                    "%s: the sheet %r is left out: its columns are others.", path, sheet.title
+                    "%s: the sheet %r is left out: it has other columns.", path, sheet.title
                 )
                 continue
             if scores.count(own) > 1:

@@ -61,7 +61,7 @@ def sheet_of(name: str, records: Sequence[Record]) -> Sheet:
         flat = []
     names = list(dict.fromkeys(key for record in flat for key in record))
     if not names or len(names) * len(flat) > MOST_CELLS:
-        raise EnergyError(f"{name} is JSON, but no table of figures.", LIMIT.remedy)
+        raise EnergyError(f"{name} is JSON, but not a table of numbers.", LIMIT.remedy)
     rows = [[record.get(key, "") for key in names] for record in flat]
     return replace(Sheet.of(name, names, lambda: enumerate(rows, 1)), numbered_by="record")
 

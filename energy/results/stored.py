@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
         text = path.read_bytes().decode("utf-8-sig")
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or "it is not UTF-8"
-        raise EnergyError(f"Cannot read {path}: {reason}.", "Restore it from a copy.") from error
+        raise EnergyError(f"Cannot read {path}: {reason}.", "Restore it from a backup.") from error
     return text.replace("\r\n", "\n") if text.partition("\n")[0].endswith("\r") else text
 
 
@@ -57,7 +57,7 @@ def read_stored(path: Path, columns: Mapping[str, Column] = BY_NAME) -> StoredRe
                 try:
                     values[name] = _typed(columns[name], text)
                 except ValueError:
-                    wrong.append(f"{name} is {text[:40]!r}, which is no {columns[name].type}")
+                    wrong.append(f"{name} is {text[:40]!r}, not a valid {columns[name].type}")
         stored.rows.append(row_of(values))
         stored.faults.extend(Fault(message, stored.rows[-1]) for message in wrong)
     return stored

@@ -22,7 +22,7 @@ _LOOK_S = 0.05
 _REMEDIES = {
     errno.ENOSPC: "Free some space on its disk.",
     errno.EDQUOT: "Free some of your quota.",
-    errno.EACCES: "Check that it is yours to write, and that no program has a file in it open.",
+    errno.EACCES: "Check that you may write there, and that no program has a file in it open.",
 }
 
 Result = TypeVar("Result")
@@ -89,7 +89,7 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
             raise FileHeld(cause, "Close it there.") from error
         raise EnergyError(
             f"Cannot write {path}: {error.strerror or error}.",
-            _REMEDIES.get(error.errno or 0, "Check that its folder exists and is yours to write."),
+            _REMEDIES.get(error.errno or 0, "Check that its folder exists and is writable."),
         ) from error
 
 

@@ -27,7 +27,7 @@ def _of_their_types(columns: Facts) -> Facts:
         if name in BY_NAME and value is not None:
             is_number = isinstance(value, int | float) and abs(value) < 2**62
             if not (isinstance(value, str) if BY_NAME[name].type == "string" else is_number):
-                raise ValueError(f"{name} is no {BY_NAME[name].type}")
+                raise ValueError(f"{name} is not a valid {BY_NAME[name].type}")
     return columns
 
 

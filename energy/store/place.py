@@ -56,7 +56,7 @@ def how_to_resume(
     shown = [n for n in needed if n in given and (OPTIONS[n].path or not OPTIONS[n].metavar)]
     if hidden := [option_name(name) for name in needed if name not in shown]:
         own, instead = listed(hidden), command_line(*words)
-        return f"the run's own command, for its {own}, with {instead} in place of --out"
+        return f"the run's original command (for its {own}), with {instead} in place of --out"
     for name in shown:
         words += [option_name(name), *([str(given[name])] if OPTIONS[name].path else [])]
     return command_line("energy", "run", *words)

@@ -122,7 +122,7 @@ def read_study(path: Path) -> StudyFile:
 def _tables(root: TomlEntry) -> dict[str, TomlEntry]:
     for name, entry in root.table().items():
         if name in OPTIONS:
-            raise entry.refusal(f"{name} is in no table.", "Put it under [run] or [grid].")
+            raise entry.refusal(f"{name} is outside any section.", "Put it under [run] or [grid].")
     tables = root.table(_TABLES)
     if not any(tables[name].value for name in ("run", "grid", "setup") if name in tables):
         raise UsageError(
@@ -170,7 +170,7 @@ def _check_shape(name: str, value: object) -> None:
         raise UsageError(f"{name} takes one value.", "For a run with each, list them in [grid].")
     items = value if isinstance(value, list) else [value]
     if OPTIONS[name].metavar and any(item is True for item in items):
-        raise UsageError(f"{name} is not a switch.", f"Give it a value. {OPTIONS[name].help}")
+        raise UsageError(f"{name} cannot be `true`.", f"Give it a value. {OPTIONS[name].help}")
     if name != ENGINE_OPTION and any(isinstance(item, dict | list) for item in items):
         raise UsageError(f"{name} cannot hold a table or a list of lists.", OPTIONS[name].help)
 

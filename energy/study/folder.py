@@ -169,6 +169,6 @@ class StudyFolder:
     def wait_for_runs(self, observer: Observer) -> None:
         """A run's process outlives a killed study for a moment, and would disturb the next run."""
         for folder in {path.parent for path in self.path.glob(f"[!.]*/{LOCK}*")}:
-            observer.doing("Waiting for the last start's run to end")
+            observer.doing("Waiting for a run of the interrupted study to exit")
             with locked(folder, wait=True):
                 pass

@@ -16,7 +16,7 @@ def check_with_engines(runs: Sequence[Run], slurm: bool, observer: Observer) -> 
     distinct = list({run.position: run for run in runs}.values())
     if not distinct:
         return
-    observer.doing("Checking the combinations with their engines")
+    observer.doing("Checking each run's options with its engine")
     node_only = {"device"} if slurm else set()
     options = [{k: run.given[k] for k in run.given.keys() - node_only} for run in distinct]
     try:  # in a process of its own, because an engine may hold its device until the process ends

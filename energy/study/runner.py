@@ -88,7 +88,7 @@ def measure_study(
         queue = in_queue(out.ledger)
         if queue and not slurm:
             raise UsageError(
-                f"Slurm still holds {len(queue)} of this study's runs.",
+                f"{len(queue)} of this study's runs are still in Slurm's queue.",
                 "Add --slurm to follow them, or cancel them first.",
             )
         runs = match_folders(runs, out, queue)
@@ -107,7 +107,7 @@ def measure_study(
         _warn_of_dropped_runs(out, runs, observer)
         for name in outdated:
             out.set_aside(name)
-            observer.say(f"Measuring {name} anew. Its old folder is in {out.replaced}.")
+            observer.say(f"Measuring {name} again. Its old folder is in {out.replaced}.")
         out.ledger.runs |= rows
         if not slurm:
             out.ledger.arrays = {}
@@ -142,7 +142,7 @@ def _planned(path: Path, out: Path, slurm: bool) -> list[Run]:
     runs = plan_runs(read_study(path))
     if slurm and any(run.detects_backend for run in runs):
         raise UsageError(
-            f"{path} leaves the backend to be found, but the nodes' hardware is not here.",
+            f"{path} names no backend, and the nodes' hardware cannot be detected from here.",
             'Name it in [run], as in backend = "cuda".',
         )
     if slurm:

@@ -83,7 +83,7 @@ def _best_grid(best: list[Row]) -> Grid:
         NOTES: lambda row: ", ".join(in_order(flags_of(row) - common)),
     }
     title = (
-        "Each run at its cheapest load" if measured(best, "j_per_token") else "Each run's fastest"
+        "Each run at its lowest energy" if measured(best, "j_per_token") else "Each run's fastest"
     )
     note = rounds_note(best) if measured(best, "j_per_token_hi") else ""
     return replace(grid(best, columns, title, note), labelled=True)

@@ -94,7 +94,7 @@ def read_toml(path: Path) -> TomlEntry:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
-            raise UsageError(f"{path} is past the limit of {MOST_BYTES // 10**6} MB.", _EXAMPLE)
+            raise UsageError(f"{path} is over the limit of {MOST_BYTES // 10**6} MB.", _EXAMPLE)
         text = data.decode("utf-8-sig")
         return TomlEntry(tomllib.loads(text), path, text)
     except OSError as error:

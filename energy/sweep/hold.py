@@ -20,7 +20,7 @@ EXCEEDED = 1.1  # of its limit: a GPU that draws so much does not keep to it
 CLOCK_SLACK = 0.02
 REST_S = 3.0  # for a GPU to show that the last work on it has ended
 READ_BACK_S = 2.0
-CLOCK_RESET = "A clock lock cannot be read back, so if clocks are set, any of yours is reset."
+CLOCK_RESET = "Setting GPU clocks resets any clock lock of yours, which cannot be read back."
 
 
 class Hold:
@@ -36,7 +36,7 @@ class Hold:
         for gpu in (gpu for gpu in self.gpus if gpu.sliced):
             raise EnergyError(
                 f"{gpu.title} is split (MIG), and a limit or clock would hold for every slice.",
-                "Use a GPU that is whole, or measure with `energy run` at its present setting.",
+                "Use a GPU without MIG, or measure with `energy run` at its present setting.",
             )
         for gpu in self.gpus:
             _limit_w(gpu, settings)
@@ -158,8 +158,8 @@ def meter_of_gpus(recorder: Recorder) -> Meter:
     if meter := next((meter for meter in recorder.meters if meter.gpu_ids()), None):
         return meter
     raise UsageError(
-        "A power limit or clock is set on the metered GPUs, and no such GPU is metered.",
-        "It takes a GPU of NVIDIA's or AMD's in this machine, with `--meter nvml` or `hwmon`.",
+        "A power limit or clock applies to the measured GPUs, and no such GPU is measured.",
+        "Use an NVIDIA or AMD GPU in this machine, with `--meter nvml` or `hwmon`.",
     )
 
 

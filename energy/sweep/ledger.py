@@ -138,5 +138,5 @@ class Ledger:
     def _none_sound(self) -> EnergyError:
         cause = causes_of([window for window in self.windows if "round" in window])[0]
         return EnergyError(
-            f"Every window was spoiled: {flag_named(cause).reason}.", self.voids.remedy(cause)
+            f"No measurement was usable: {flag_named(cause).reason}.", self.voids.remedy(cause)
         )

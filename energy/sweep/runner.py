@@ -255,7 +255,7 @@ class Runner:
         smaller = [done for done in tried if 0 < done.size < load.size]
         if not smaller:
             raise error
-        self._observer.say(f"{error} Going on with the smaller loads.")
+        self._observer.say(f"{error} Continuing with the smaller ones.")
         self._set_limit(max(smaller, key=lambda one: one.size), "memory", error.cause.rstrip("."))
 
     def _set_limit(self, load: Load, cause: str, detail: str) -> None:

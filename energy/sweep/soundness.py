@@ -144,11 +144,11 @@ def void_in(run: Evidence, round_is_over: bool, presumed: bool) -> tuple[str, st
     watts, devices = run.watts(work[-1]), float(run.sensor.columns.get("n_devices", 0))
     doubt = checks.unit_doubt(watts / (devices or 1), run.boundary if devices else None)
     if doubt or watts < LEAST_WORKING_W:
-        return "implausible_power", doubt or f"No device works on {watts:.2g} W."
+        return "implausible_power", doubt or f"The sensor reads only {watts:.2g} W under load."
     use_pct = [run.windows[i].get("utilisation_pct", math.inf) for i in work]
     held = all("batch" in run.windows[i] for i in work)  # under a rate, the device mostly rests
     if presumed and held and run.boundary == "gpu" and max(use_pct) < UNUSED_PCT:
-        return "wrong_device", "The metered GPU stays unused while the work goes on."
+        return "wrong_device", "The measured GPU stays unused while the model runs."
     if not idle:
         return None
     resting, working = ([*zip(*map(run.rails, some), strict=True)] for some in (idle, work))
@@ -158,12 +158,12 @@ def void_in(run: Evidence, round_is_over: bool, presumed: bool) -> tuple[str, st
         rose = [_rose(rest, load, held) for rest, load in zip(resting, working, strict=True)]
     spans = [span for index in (*idle, *work) for span in run.rails(index)]
     if len({(span.min_w, span.max_w) for span in spans}) == 1 and spans[0].min_w == spans[0].max_w:
-        return "frozen", f"The sensor reads {spans[0].min_w:g} W both at rest and under load."
+        return "frozen", f"The sensor reads {spans[0].min_w:g} W both at idle and under load."
     if all(rose) or not round_is_over:
         return None
     if any(rose):
-        return "wrong_device", f"{rose.count(False)} of the {len(rose)} metered GPUs stay at idle."
-    return "wrong_device", "Power is no higher under load than at rest."
+        return "wrong_device", f"{rose.count(False)} of the {len(rose)} measured GPUs stay at idle."
+    return "wrong_device", "Power is no higher under load than at idle."
 
 
 def _rose(rest: Sequence[Span], load: Sequence[Span], held: bool) -> bool:

@@ -49,8 +49,8 @@ class TuneJob:
         """For the next round at the starting setting; None if the tune is finished."""
         if self.given.get("rate"):
             raise UsageError(
-                "Under --rate the arrivals set the speed, so it shows no slowdown.",
-                "Give as --batch the `achieved_batch` that `energy run` finds at that rate.",
+                "With --rate the arrival rate fixes tokens/s, so a slowdown cannot be measured.",
+                "Use `energy run` at that rate, then give its `achieved_batch` as --batch.",
             )
         start, given = self.folder / START, {**self.given, "repeats": 1}
         if not holds_tune(self.folder):
@@ -60,7 +60,7 @@ class TuneJob:
         if self.max_slowdown_pct not in (None, plan.max_slowdown_pct):
             raise UsageError(
                 f"This tune was begun with --max-slowdown {count(plan.max_slowdown_pct)}.",
-                "Give another --out, or ask `energy report` what its trials say of the new one.",
+                "Give another --out, or apply the new value to its trials with `energy report`.",
             )
         if plan.finished and self.given.get("repeats", plan.repeats) == plan.repeats:
             resume.stored_settings(start, read_manifest(start), self.given)  # refuses a change
@@ -152,7 +152,7 @@ class _Tuner:
             except Unsupported as refusal:
                 if LIMIT not in run.changes:
                     raise
-                self._observer.say(f"{refusal.cause} Going on without limits.")
+                self._observer.say(f"{refusal.cause} Continuing without power limits.")
                 self._plan.runs.remove(run)
                 continue
             if (tries := tries + 1) % TRIES_BETWEEN_STARTS == 0:
@@ -164,7 +164,7 @@ class _Tuner:
         tuning, hold = read_tuning(self._folder, self._plan), self._hold
         if not tuning.starts:
             raise EnergyError(
-                "No batch size was reached and metered at the starting setting.",
+                "No batch size could be measured at the starting setting.",
                 f"`energy report {self._folder / START}` says why.",
             )
         if run := next_try(self._folder, self._plan, tuning, hold.limits_w(), hold.clocks_mhz):

@@ -79,12 +79,12 @@ def _fitted(intervals: pd.DataFrame, idle_w: Estimate, setup: Setup) -> CostMode
     intervals = intervals[intervals["steps"].notna() & ~(intervals["untimed_tokens"] > 0)]
     unprompted = intervals["computed_tokens"].isna() | (intervals["chunk_tokens"] > 0)
     if unprompted.sum() > intervals["works"].sum() / 2:
-        return CostModel(why_none="the prompts were not counted, and would hide in the other terms")
+        return CostModel(why_none="the prompts were not counted, and would inflate the other terms")
     intervals = intervals[~unprompted]
     bin_s = bin_seconds(intervals, setup)
     plain = _binned(intervals, bin_s, tapered=False)
     if len(plain) < LEAST_BINS:
-        return CostModel(why_none=f"it takes {LEAST_BINS * bin_s:,.0f} s of work or more")
+        return CostModel(why_none=f"it needs {LEAST_BINS * bin_s:,.0f} s of work or more")
     bins, finer = (_binned(intervals, seconds, tapered=True) for seconds in (bin_s, bin_s / 2))
     names = [name for name in TERMS if bins[name].sum() > 0]
     fit, terms = _resolved(bins, finer, names, idle_w, setup.skew_s)
@@ -92,7 +92,7 @@ def _fitted(intervals: pd.DataFrame, idle_w: Estimate, setup: Setup) -> CostMode
         names.remove("kv_steps")
         fit, terms = _resolved(bins, finer, names, idle_w, setup.skew_s)
     errors = _held_out_pct(plain, names, idle_w.value)
-    why_none = "" if terms else "the traffic does not resolve any"
+    why_none = "" if terms else "the traffic cannot separate the terms"
     if terms and not errors[0] < errors[1]:
         terms, why_none = {}, "the fit predicts no better than constant watts"
     unresolved = tuple(name for name in names if name not in terms)

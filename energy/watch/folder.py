@@ -126,7 +126,7 @@ def check_out(out: Path | None, live: bool) -> None:
         place.check_new(out)
     elif not (live and read_watch(out).live):
         raise EnergyError(
-            f"{out} already holds a watch, and only one of a live server can be continued.",
+            f"{out} already holds a watch, and only a live watch can be continued.",
             "Choose another --out. `energy report` shows this one again, also with --idle-w.",
         )
 

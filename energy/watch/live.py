@@ -92,7 +92,7 @@ class Watcher:
             sleep(max(min(due_s, end_s) - perf_counter(), 0))
         end_s = perf_counter() + DRAIN_S
         while not self._feed.stop() and perf_counter() < end_s:
-            self._say_once("Waiting for the requests in flight. Ctrl-C breaks them off.")
+            self._say_once("Waiting for the requests in flight. Ctrl-C aborts them.")
             self.tick()
             sleep(PERIOD_S)
         self.tick(last=True)
@@ -104,7 +104,7 @@ class Watcher:
                 task(last)
             except Exception as error:
                 cause = error.cause if isinstance(error, EnergyError) else f"{first_line(error)}."
-                self._say_once(f"{cause} The watch goes on, with a gap.")
+                self._say_once(f"{cause} The watch continues, with a gap.")
 
     def _read(self, last: bool) -> None:
         if (time_s := self._feed.read()) is not None:

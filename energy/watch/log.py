@@ -27,7 +27,7 @@ from energy.watch.samples import EXACT_COUNTERS, RESET, Record, Setup, samples_o
 NEEDED = ("output_tokens", "prompt_tokens")
 COLUMNS = (*NEEDED, "cached_tokens", "steps", "running", "kv_usage")
 LIMIT = SizeLimit(
-    "a table of counters", 400_000_000, "Keep every tenth row: counters lose nothing."
+    "a table of counters", 400_000_000, "Keep every tenth row: the totals stay the same."
 )
 MOST_FALLS = 0.1  # of the rows in which a counter changes
 OFTEN_S = 2.0
@@ -39,7 +39,7 @@ def read_traffic(path: Path, power_path: Path | None, options: LogOptions) -> Re
     with open_file(path, LIMIT, _score) as file:
         sheet = find_sheet(file, _score)
         if not sheet:
-            raise EnergyError(f"{file.name} has no rows of figures.", _WANTED)
+            raise EnergyError(f"{file.name} has no rows of numbers.", _WANTED)
         table, places = LogTable(sheet, TABLE, own), _places(sheet)
         if not table.time:
             raise EnergyError(f"{sheet.name} has no column of times.", _WANTED)
@@ -123,12 +123,12 @@ def _counters(table: LogTable, rows: Rows, places: dict[str, int]) -> tuple[pd.D
         if (changes < 0).sum() > max(MOST_FALLS * (changes.abs() > 0).sum(), 2):
             raise RowError(
                 found.index[changes < 0][0],
-                f"{name} falls, as in {(changes < 0).sum():,} rows, so it is no running total.",
-                "Add up counts that are for one row alone, and give each server its own file.",
+                f"{name} falls, as in {(changes < 0).sum():,} rows, so it is not a running total.",
+                "Turn per-row counts into running totals, and give each server its own file.",
             )
     if (again := found.index[found["time_s"].duplicated()]).size > len(found) / 2:
         raise RowError(
-            again[0], "the time is that of the row before.", "Give each server a file of its own."
+            again[0], "its time repeats the previous row's.", "Give each server a file of its own."
         )
     found = found.drop_duplicates("time_s", keep="last")
     return found.assign(sequence_steps=found["output_tokens"]), axis.clock

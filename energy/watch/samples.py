@@ -35,7 +35,7 @@ EXACT_COUNTERS = ("output_tokens", "prompt_tokens", "steps")  # a fall in one of
 START = "start"  # of a server's samples, so the row before is another's
 STOPPED, RESET, NO_COUNTERS, NO_POWER = "stopped", "reset", "no_counters", "no_power"
 _GAPS = {
-    STOPPED: "nothing was watching",
+    STOPPED: "the watch was not running",
     RESET: "the server restarted, or its counters fell",
     NO_COUNTERS: "the server's counters were missing",
     NO_POWER: "power readings were missing",

@@ -167,7 +167,7 @@ def _usage(intervals: pd.DataFrame, setup: Setup, name: str, given_w: float | No
     elif given_w > ABOVE_IDLE * (most_w := (intervals["joules"] / intervals["seconds"]).max()):
         raise UsageError(
             f"--idle-w is {figure(given_w)} W, and the power never passed {figure(most_w)} W.",
-            "Give the power of one server at rest, as this meter reads it.",
+            "Give one server's idle power, as this meter reads it.",
         )
     else:
         idle_w = Estimate(given_w)

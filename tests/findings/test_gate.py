@@ -66,7 +66,7 @@ def test_runs_that_cannot_tell_say_so_with_the_remedy(gate, starts, cost, remedy
         ({"device": "GPU Z"}, "differ in device"),
         ({"new_tokens": 8}, "differ in new_tokens"),
         ({"facts": {"power_limit_w": 300}}, "differ in power_limit_w"),
-        ({"batches": (8, 16)}, "at a load that they share"),
+        ({"batches": (8, 16)}, "no batch size or rate at which both have an energy"),
     ],
 )
 def test_other_work_or_another_machine_never_passes(gate, recorded, cause):

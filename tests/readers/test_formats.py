@@ -188,7 +188,7 @@ def test_macmon_offers_its_boundaries(integrate, refusal):
     for boundary, joules in {"chip": 28, "module": 32, "system": 80}.items():
         assert integrate(log, "--boundary", boundary)["joules"] == approx(joules)
     assert "--boundary chip or module or system" in refusal(log, "--boundary", "wall")
-    assert "contains" in refusal(log, "--column", "system", "--column", "gpu")
+    assert "includes the other" in refusal(log, "--column", "system", "--column", "gpu")
 
 
 def test_macmons_lumps_of_energy_are_spread_over_their_time(integrate):

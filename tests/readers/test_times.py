@@ -122,7 +122,7 @@ def test_daylight_saving_neither_adds_nor_loses_an_hour(integrate, refusal, mach
 def test_a_clock_time_that_comes_twice_must_be_written_in_full(integrate, refusal):
     log = ramp(in_berlin("%Y-%m-%d %H:%M:%S"), datetime(2025, 10, 26, 0, 10), step_s=1200)
     zone = ("--zone", "Europe/Berlin")
-    assert "comes 2 times" in refusal(log, *zone, "--from", "02:30")
+    assert "occurs 2 times" in refusal(log, *zone, "--from", "02:30")
     assert integrate(log, *zone, "--from", "02:30+01:00")["seconds"] == approx(2400)
 
 

@@ -150,7 +150,11 @@ def test_an_open_page_is_named_as_such(holder):
 
 @pytest.mark.parametrize(
     ("number", "remedy"),
-    [(errno.ENOSPC, "Free some space"), (errno.EACCES, "yours to write"), (errno.ENOENT, "exists")],
+    [
+        (errno.ENOSPC, "Free some space"),
+        (errno.EACCES, "you may write there"),
+        (errno.ENOENT, "exists"),
+    ],
 )
 def test_any_other_refusal_is_not_waited_for_and_has_its_own_remedy(waits, number, remedy):
     def refuse():

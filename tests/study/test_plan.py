@@ -106,7 +106,7 @@ def test_a_file_from_windows_with_the_command_lines_spelling_is_the_same(study):
     [
         ("modle = 'a'", ["line 6 (run.modle)", "or model?"]),
         ("model = ['a', 'b']", ["line 6 (run.model)", "[grid]"]),
-        ("seed = true", ["line 6 (run.seed)", "not a switch"]),
+        ("seed = true", ["line 6 (run.seed)", "cannot be `true`"]),
         ("label = {a = 1}", ["line 6 (run.label)", "table"]),
         ("meter = 'nvlm'", ["line 6 (run.meter)", "no meter called"]),
         ("prompts = 'none.jsonl'", ["line 6 (run.prompts)", "Cannot open"]),

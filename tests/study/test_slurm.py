@@ -132,7 +132,7 @@ def test_a_study_is_left_and_rejoined_and_its_killed_job_is_requeued(slurm, cli,
         first.send_signal(signal.SIGINT)
         assert b"jobs go on" in first.communicate(timeout=120)[1]
     assert slurm.jobs("%h", states="running") == ["NO"]  # its node is not shared
-    assert "Slurm still holds" in cli(*STUDY).stderr
+    assert "still in Slurm's queue" in cli(*STUDY).stderr
     assert "queued" in cli(*STUDY, "--dry-run").stdout
     kept = read_windows(Path("out/held"))
 

@@ -323,7 +323,7 @@ def test_a_new_start_waits_for_the_run_of_a_killed_one(quick, study, monkeypatch
 
     class Waiting(Observer):
         def doing(self, activity, done=0, total=None):
-            if activity.startswith("Waiting for the last start's run"):
+            if activity.startswith("Waiting for a run of the interrupted study"):
                 loads_while_waiting.append(loaded())
                 orphan.resume()
 

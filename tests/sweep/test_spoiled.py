@@ -151,7 +151,7 @@ def test_a_frozen_sensor_stops_the_run_after_one_window_and_its_resume_too(machi
     with machine("engine", "gpu") as here:
         stick(here, -1)
         for options in ({}, {"resume": "run"}):
-            with pytest.raises(EnergyError, match=r"46\.5 W both at rest and under load"):
+            with pytest.raises(EnergyError, match=r"46\.5 W both at idle and under load"):
                 here.run(**options)
     assert kinds(1) == ["spoiled"] * 2 and not kinds(2)
 

@@ -233,8 +233,8 @@ def test_a_winner_that_proves_too_slow_gives_way(driver_folder):
     ("quirks", "arguments", "cause"),
     [
         ({"limits": 0, "clocks": 0}, (), "There is nothing to tune"),
-        ({}, ("--rate", 2), "the arrivals set the speed"),
-        ({}, ("--meter", "none"), "no such GPU is metered"),
+        ({}, ("--rate", 2), "the arrival rate fixes tokens/s"),
+        ({}, ("--meter", "none"), "no such GPU is measured"),
         ({}, ("--max-slowdown", 100), "Give a percentage below 100"),
         ({}, ("--max-slowdown", "nan"), "Give a percentage below 100"),
     ],

@@ -229,7 +229,7 @@ def test_power_from_a_log_of_its_own(watch, cli):
         (lambda t: t.drop(columns="seconds"), "no column of times"),
         (lambda t: t.drop(columns="watts"), "no column of power"),
         (lambda t: t.iloc[:1], "no two rows"),
-        (lambda t: t.assign(output_tokens=t["output_tokens"].diff()), "no running total"),
+        (lambda t: t.assign(output_tokens=t["output_tokens"].diff()), "not a running total"),
         (lambda t: t.assign(steps=t["steps"].astype(str).mask(t.index == 7, "many")), "line 9"),
         (lambda t: pd.concat([t, t.assign(steps=2 * t["steps"])]).sort_index(), "its own"),
         (lambda t: pd.concat([t, t]), "time goes back"),

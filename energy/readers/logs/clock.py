@@ -227,7 +227,7 @@ def _check_alike(lacks: NDArray[np.bool_], what: str) -> None:
         raise RowError(
             int(np.argmax(differs)),
             f"its time {'has' if lacks[0] else 'lacks'} {what}, unlike the first.",
-            "Write all times alike.",
+            "Write all times in one format.",
         )
 
 
@@ -259,7 +259,7 @@ def _check_rises(rows: Indices, time_s: Floats, column: str) -> None:
         raise RowError(
             rows[step + 1],
             f"the time goes back by {-steps[step]:,.4g} s in {column!r}.",
-            "If that column is each row's length, call it duration_s and give --time-column none. "
+            "If it holds each row's duration, call it duration_s and give --time-column none. "
             "If several devices wrote these rows, add a column that names them."
             if backs.mean() > 0.2
             else "If a second recording or device begins there, split the file. If the clock was "

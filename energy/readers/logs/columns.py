@@ -75,7 +75,7 @@ class LogTable:
             )
         lacks = "no column of power or energy in a known unit. Its columns are"
         if not self.sheet.names:
-            lacks = "no header, and no column that is surely the power drawn:"
+            lacks = "no header, and no column that is clearly the power draw:"
         raise EnergyError(
             f"{self.sheet.name} has {lacks} {quoted(self.sheet.names or self.sheet.sample[0])}.",
             "If one is in watts, give its name or number to --column. Otherwise add its true "
@@ -166,9 +166,9 @@ class LogTable:
         if not time or (totals and {"duration", "runtime"} & {*words(names[index])}):
             raise EnergyError(
                 f"{self.sheet.name} has {names[index]!r}, "
-                "so its rows may be whole runs, not moments.",
-                "If that is each row's length, give --time-column none to add them up. If the rows "
-                "are readings, name their clock with --time-column, or give --period.",
+                "so its rows may be whole runs, not readings.",
+                "If that is each row's duration, give --time-column none to add them up. If they "
+                "are readings, name their timestamps with --time-column, or give --period.",
             )
         return None
 

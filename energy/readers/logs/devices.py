@@ -21,8 +21,8 @@ NO_READING = (2**15 - 1, 2**16 - 1)  # what a register of 16 bits holds in place
 STAMP_SLACK_S = 1.5  # a run's end is stamped to the second
 
 _SAY_HOW_MANY = (
-    "If all rows are of one device, give --devices 1. Only if several devices wrote them, give "
-    "--devices their number, to add them up."
+    "If all rows come from one device, give --devices 1. Only if N devices wrote them, give "
+    "--devices N to add them up."
 )
 
 
@@ -143,7 +143,7 @@ def _unnamed_devices(
             rows[starts[np.argmax(sizes == lasting[-1])]],
             f"the rows come {lasting[-1]} at a time here and {lasting[0]} at a time elsewhere, "
             "and no column names a device.",
-            "Add such a column, or give --devices 1 if they are all of one.",
+            "Add such a column, or give --devices 1 if one device wrote them all.",
         )
     if count is None and regular:
         apart_s = np.median(steps[starts[sizes == size]])
@@ -164,7 +164,7 @@ def _unnamed_devices(
 def _runs(rows: Indices, ends_s: Floats | None, seconds: Floats) -> tuple[Floats, Floats]:
     """The ends and lengths of whole runs. Without times, they follow one another."""
     if (unknown := ~((seconds >= 0) & (seconds < 1e9))).any():
-        raise RowError(int(rows[np.argmax(unknown)]), "it has no length.", "Correct or remove it.")
+        raise RowError(int(rows[np.argmax(unknown)]), "it has no duration.", "Fix or remove it.")
     if ends_s is None:
         return seconds.cumsum(), seconds
     if (early := seconds[1:] > np.diff(ends_s) + STAMP_SLACK_S).any():

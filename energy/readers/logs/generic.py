@@ -72,7 +72,7 @@ def as_log(table: LogTable, rows: Rows) -> PowerLog:
     if not rails.counted:
         raise EnergyError(
             f"{table.sheet.name} has no two readings of {quoted(power_columns)} "
-            "at different times, and one reading says nothing of its length.",
+            "at different times, and one reading has no duration.",
             "Energy needs power over time: record for longer, or choose another --column."
             + " For a mean over some seconds, give them as --period." * form.intervals,
         )
@@ -152,7 +152,7 @@ def _flag_notes(table: LogTable, rails: _Rails, boundary: str | None) -> dict[st
     """The reasons for each flag."""
     sheet, form = table.sheet, table.form
     flag_notes = {
-        "gap": [f"{rail} has too few readings, so the total lacks it." for rail in rails.unusable]
+        "gap": [f"{rail} has too few readings, and is not in the sum." for rail in rails.unusable]
     }
     if rails.dropped:
         counter = any(map(table.is_energy, rails.counted.values()))
@@ -211,5 +211,5 @@ def _assumptions(table: LogTable, counted: list[int]) -> list[str]:
         notes.append("--period is not used, since the log has times. See --time-column none.")
     above = sum(holds_data(line.split(sheet.separator)) for line in sheet.above)
     if above > 2:
-        notes.append(f"The {above} lines with figures above the header are left out.")
+        notes.append(f"The {above} lines with numbers above the header are left out.")
     return notes

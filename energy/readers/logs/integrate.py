@@ -122,7 +122,7 @@ def integrate_log(log: PowerLog, window: LogWindow) -> LogEnergy:
         averaged = " and may be a one-second average" if sensor.average_s else ""
         flag_notes["short_window"] = [
             f"The reading is new every {max(sensor.poll_s, sensor.update_s):.3g} s{averaged}, "
-            f"so a window needs {sensor.shortest_window_s:,.3g} s."
+            f"so a window needs at least {sensor.shortest_window_s:,.3g} s."
         ]
     flags = sensor.flags | {flag for flag, reasons in flag_notes.items() if reasons}
     notes = [*log.notes, *window.notes, *chain(*flag_notes.values())]
@@ -153,7 +153,7 @@ def _place(log: PowerLog, text: str, option: str, options: LogOptions) -> tuple[
             )
         lacking = "clock times" if clock.kind == "elapsed" else "dates"
         raise UsageError(
-            f"The log has no {lacking}, so {option} {text} cannot be placed.",
+            f"The log has no {lacking}, so {option} {text} cannot be found in it.",
             "Give seconds from the start" + (", or a time of day." if lacking == "dates" else "."),
         )
     if math.isfinite(seconds):
@@ -179,7 +179,7 @@ def _place(log: PowerLog, text: str, option: str, options: LogOptions) -> tuple[
     inside = [t for t in times if log.start_s - slack_s <= t <= log.end_s + slack_s]
     if len(inside) > 1:
         raise UsageError(
-            f"{option} {text} comes {len(inside)} times in this log.",
+            f"{option} {text} occurs {len(inside)} times in this log.",
             f"Write it in full, like '{clock.spell(min(inside), in_full=True)}'."
             if clock.kind == "dated"
             else "Give seconds from the start.",

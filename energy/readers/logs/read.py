@@ -75,7 +75,7 @@ def _find_table(file: File, options: LogOptions) -> Sheet:
             "Export the power over a range of time as CSV.",
         )
     if file.head.lstrip().startswith("<"):
-        raise EnergyError(f"{file.name} is XML, but no power log that is known.", _SEE_HELP)
+        raise EnergyError(f"{file.name} is XML, but not a known power log.", _SEE_HELP)
     if is_json(file.head):
         sheet: Sheet | None = sheet_of(file.name, read_records(file))
     else:

@@ -112,7 +112,7 @@ def read_rows(table: LogTable, counts: Sequence[int] = ()) -> Rows:
     if len(dropped) > max((total + len(dropped)) / 10, 2) or not total:
         raise EnergyError(
             f"{sheet.name}: {len(dropped):,} of {total + len(dropped):,} rows lack a readable "
-            f"time or have another number of cells, first in {sheet.numbered_by} {dropped[0]}."
+            f"time or have the wrong number of cells, first in {sheet.numbered_by} {dropped[0]}."
             if dropped
             else f"{sheet.name} holds no complete reading.",
             "Check that it is one table, with quotation marks around any decimal commas.",

@@ -79,7 +79,7 @@ def fault_of(column: str, value: object, ours: bool) -> tuple[str, str] | None:
     mend = "Correct or empty the cell."
     if isinstance(value, str):
         wrong = column == "boundary" and value not in BOUNDARIES
-        return ("which is no boundary", f"Use {', '.join(BOUNDARIES)}.") if wrong else None
+        return ("which is not a boundary", f"Use {', '.join(BOUNDARIES)}.") if wrong else None
     if not isinstance(value, int | float) or math.isnan(value):
         return None
     if value == UNREADABLE:
@@ -94,7 +94,7 @@ def fault_of(column: str, value: object, ours: bool) -> tuple[str, str] | None:
         return "but it must be a whole number", mend
     if column == "j_per_token" and value > _POSSIBLE[column][1] and not ours:
         return f"but no token takes {value:,.3g} J", "Check the unit: mJ is milli, and MJ is mega."
-    return ("which is out of all range", mend) if value and not 1e-30 < value < 1e15 else None
+    return ("which is far out of range", mend) if value and not 1e-30 < value < 1e15 else None
 
 
 def _known_columns(sheet: Sheet) -> dict[int, KnownHeader]:
@@ -119,15 +119,15 @@ def _known_columns(sheet: Sheet) -> dict[int, KnownHeader]:
             raise EnergyError(
                 f"{sheet.name} has several columns that could be {column}: "
                 f"{quoted([sheet.names[i] for i in chosen])}.",
-                f"Give the header `{column}` to the one to use, with its unit in brackets if that "
-                "is another, and to no other.",
+                f"Rename the one to use, and no other, to `{column}`. If its unit differs, add the "
+                "unit in brackets.",
             )
         headings |= chosen if len(chosen) == 1 else {}
     for index, found in headings.items():
         if found.wrong_unit:
             raise EnergyError(
                 f"{sheet.name}: the unit of {sheet.names[index]!r} ({found.wrong_unit}) is "
-                "unknown or of another kind.",
+                "unknown, or wrong for that column.",
                 "Write it like W, kW, mJ, MJ, Wh or tok/s.",
             )
         bare = found.column in _POSSIBLE and not re.search(r"[(\[]", sheet.names[index])
@@ -158,7 +158,7 @@ def _values(
     except AmbiguousNumber as error:
         raise refuse(
             error.cell,
-            "where the mark may set off decimals or thousands",
+            "which may have a decimal or a thousands separator",
             "Write it without a thousands separator, or add a zero to its decimals.",
         ) from None
     # In capitals an M is read as milli, unless that gives a figure which no machine has.
@@ -193,7 +193,7 @@ def _derived(table: pd.DataFrame, sheet: Sheet) -> pd.DataFrame:
         batch = table["batch"][ratio.index]
         if len(ratio) and ((ratio > np.sqrt(batch)) & (ratio < 1.2 * batch)).all():
             _log.warning(
-                "%s: its speed is that of one request, so total tokens over total time are used.",
+                "%s: its speed column is per request, so total tokens over total time are used.",
                 sheet.name,
             )
             table["tokens_per_s"] = whole

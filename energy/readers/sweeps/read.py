@@ -74,7 +74,7 @@ def _find_sweep(file: File) -> Sheet:
         file.check_lines(MOST_ROWS, _TOO_LARGE)
     sheet = find_sheet(file, score) if found is None else sheet_of(file.name, found)
     if sheet is None:
-        raise EnergyError(f"{file.name} has no rows of figures under a header.", _NEEDS)
+        raise EnergyError(f"{file.name} has no rows of numbers under a header.", _NEEDS)
     if score(sheet.names) < SURE:
         columns = {found.column for found in map(known_header, sheet.names) if found}
         lacking = "batch size" if columns & FIGURES else "speed or energy per token"

@@ -172,7 +172,7 @@ def _is_setup(table: pd.DataFrame, column: str) -> bool:
         if not any(is_datum(str(cell)) for cell in set(cells)):
             return True
         _log.warning(
-            "Rows with equal batch count as rounds, though they differ in %r. "
+            "Rows with equal batch are averaged as repeats, though they differ in %r. "
             "If that is a setting, call the column `label` to keep them apart.",
             column.removeprefix(UNKNOWN),
         )

@@ -67,7 +67,7 @@ def find_sections(sheet: Sheet) -> Iterator[Section]:
         if section.rows and score(names_of(section.headings)) == SURE:
             yield replace(section, rows=dict(_measurements(sheet, section)))
         elif section.rows and section.own_header and sheet.separator != "|":
-            _log.warning("%s begins a table that is no sweep.", sheet.at(min(section.rows)))
+            _log.warning("%s begins a table that is not a sweep.", sheet.at(min(section.rows)))
 
 
 def _is_remark(sheet: Sheet, section: Section, row: Cells, filled: list[str]) -> bool:
@@ -131,5 +131,5 @@ def _measurements(sheet: Sheet, section: Section) -> Iterator[Row]:
                 "Put quotation marks around a cell that holds the separator.",
             )
         if len(row) <= max(numeric) < sheet.width:
-            _log.warning("%s lacks cells; they are taken to be its last.", sheet.at(line))
+            _log.warning("%s has too few cells; its last columns count as empty.", sheet.at(line))
         yield line, full[:width]

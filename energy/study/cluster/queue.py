@@ -49,7 +49,7 @@ def require_plain_path(folder: Path) -> None:
     """Slurm and submitit read the path of a job's files as a pattern, and share no escape."""
     if found := re.search(r"%[%0-9A-Za-z]|[\\\n\r]", str(folder.absolute())):
         raise UsageError(
-            f"Slurm would put its files elsewhere, for the {found[0]!r} in {folder.absolute()}.",
+            f"Slurm cannot write logs to {folder.absolute()}, since it contains {found[0]!r}.",
             "Give --out a path without it. A symbolic link to that folder will do.",
         )
 
@@ -80,7 +80,7 @@ def _squeue(key: ArrayKey) -> list[list[str]]:
     )
     if done.returncode:
         raise EnergyError(
-            f"Slurm does not say which jobs it holds: {done.stderr.strip()[:300]}.",
+            f"Cannot list the Slurm queue: {done.stderr.strip()[:300]}.",
             "Try again when `squeue` works.",
         )
     # Some versions put a title above each cluster's jobs.

@@ -91,7 +91,7 @@ def boundaries_in(samples: Sequence[Sample], program: str) -> dict[str, tuple[st
 def dead_cpu(program: str) -> EnergyError:
     return EnergyError(
         f"{program} reads 0 W for a running CPU, so its sensor is dead.",
-        "This is known of macOS 27 betas, and of macmon before 0.9 on macOS 27: update them.",
+        "This is a known bug of macOS 27 betas, and of macmon before 0.9 on macOS 27: update them.",
     )
 
 
@@ -123,7 +123,7 @@ def _as_log(name: str, capture: Capture, options: LogOptions) -> PowerLog:
         boundary = next(same, None)
     if options.boundary not in (None, boundary) or boundary not in (None, *capture.boundaries):
         raise UsageError(
-            f"These readings of {name} do not make up the boundary {options.boundary}.",
+            f"These readings of {name} do not add up to the boundary {options.boundary}.",
             f"Give --boundary {' or '.join(capture.boundaries)}, without --column.",
         )
     if boundary:
@@ -145,8 +145,8 @@ def _rails(columns: tuple[str, ...], known: list[str]) -> tuple[str, ...]:
     rails = tuple(dict.fromkeys(word for word in spoken if word != "power"))
     if not rails or not set(rails) <= set(known):
         raise UsageError(
-            f"This log has no rail {quoted(columns)}.", f"Give --column one of {quoted(known)}."
+            f"This log has no column {quoted(columns)}.", f"Give --column one of {quoted(known)}."
         )
     if "system" in rails and len(rails) > 1:
-        raise UsageError("`system` contains the other rails.", "Give it to --column alone.")
+        raise UsageError("`system` includes the other columns.", "Give it to --column alone.")
     return rails

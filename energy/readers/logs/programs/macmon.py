@@ -84,7 +84,7 @@ def parse(lines: Iterable[str]) -> Capture:
     possible = [sample for sample in timed if sample.possible]
     if not possible:
         raise EnergyError(
-            "The macmon log holds no two lines in a row that are records with a `timestamp`.",
+            "The macmon log has no two consecutive records with a `timestamp`.",
             "Give the output of `macmon pipe`, version 0.6 or later, with one record a line.",
         )
     longest_s = longest_interval_s(median(sample.seconds for sample in possible))

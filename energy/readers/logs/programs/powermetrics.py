@@ -108,7 +108,7 @@ def parse_text(lines: Iterable[str]) -> Capture:
 
 def intel_mac() -> NoSensor:
     return NoSensor(
-        "This is an Intel Mac, whose powermetrics has no CPU, GPU and ANE rails.",
+        "This is an Intel Mac, whose powermetrics gives no CPU, GPU and ANE power.",
         "Use a Mac with Apple Silicon, or a wall meter's log with `energy integrate`.",
     )
 
