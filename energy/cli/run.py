@@ -74,7 +74,5 @@ def _show(folder: Path, output: Format, given: Mapping[str, Any]) -> None:
 
 
 def _is_shareable(rows: list[Row]) -> bool:
-    """Has some sensor given figures that the project's dataset would take?"""
-    priced = measured(rows, "j_per_token")
-    barred = {row["boundary"] for row in priced if barring_flags(row, shipped=True)}
-    return any(row["boundary"] not in barred for row in priced)
+    barred = any(barring_flags(row, shipped=True) for row in rows)
+    return bool(measured(rows, "j_per_token")) and not barred

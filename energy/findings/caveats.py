@@ -51,8 +51,7 @@ def caveats(a: Row, b: Row) -> list[str]:
 
 def among(runs: list[Row]) -> list[str]:
     """For a plot, from one row of each run. Its legend has each run's marks and boundary."""
-    notes = [UNLIKE_BOUNDARIES] if boundaries_of(runs)[1:] else []
-    notes += unshown_differences(with_facts(runs), LOADS)
+    notes = [*unlike_boundaries(runs), *unshown_differences(with_facts(runs), LOADS)]
     kinds = [workload_of(row["workload"]) for row in runs]
     if any(kind.decode_only for kind in kinds) and any(kind.whole_requests for kind in kinds):
         notes.append("Decode leaves out the prompt's energy, which favours it.")
@@ -165,6 +164,11 @@ def boundaries_of(rows: list[Row]) -> list[str]:
     apart = len(apples) < len(chips) and "estimated" not in flags_of(*chips)
     names = ("Apple's chip" if apart and row in apples else row["boundary"] for row in rows)
     return list(dict.fromkeys(name or "not stated" for name in names))
+
+
+def unlike_boundaries(rows: list[Row]) -> list[str]:
+    seen = boundaries_of(rows)
+    return [f"{UNLIKE_BOUNDARIES[:-1]} ({', '.join(seen)})."] if seen[1:] else []
 
 
 def _is_apples(row: Row) -> bool:

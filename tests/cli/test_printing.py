@@ -13,7 +13,7 @@ def test_a_long_name_gets_lines_of_its_own_and_no_figure_is_cut(cli):
     Path("log.csv").write_text(f"time [s],{name},CPU power [W]\n0,10,5\n1,10,5\n2,10,5\n")
     shown = cli("integrate", "log.csv", "--column", 2, "--column", 3).stdout
     assert max(map(len, shown.splitlines())) <= 80
-    assert f"In total {name} 20.0 10.0 yes CPU power [W] 10.0 5.00 yes" in " ".join(shown.split())
+    assert f"Counted {name} 20.0 10.0 yes CPU power [W] 10.0 5.00 yes" in " ".join(shown.split())
 
 
 def test_a_terminal_shows_the_study_and_its_run_with_names_as_text(monkeypatch):

@@ -82,8 +82,8 @@ def test_the_break_even_is_a_sentence_and_a_point_on_the_plot(said):
 
 def test_without_a_rate_compare_says_that_the_machines_are_full(said):
     text = said("compare", MAC, "h100-llama3.1-8b")
-    assert "assumes machines that are always busy: batch 16 on A and batch 512 on B" in text
-    assert "add --rate" in text
+    assert "assumes machines that are always busy" in text
+    assert "A at batch 16 costs 1.36× as much as on B at batch 512" in text and "--rate" in text
 
 
 def test_apples_chip_is_not_like_another_makers(said):
@@ -185,7 +185,7 @@ def test_speed_alone_gives_latency_and_an_estimate_no_bill(document, said):
     path = saved(sweep.assign(flags="estimated"))
     [row] = document("report", path, *LOAD, "--price-per-kwh", 1)["at_load"]
     assert row["j_per_token"] > 0 and row["cost_per_month"] is None
-    assert said("report", path, *LOAD).startswith("ESTIMATED, not measured: at 2 requests a")
+    assert said("report", path, *LOAD).startswith("SIMULATED; ESTIMATED, not measured: at 2")
 
 
 def test_a_watched_servers_terms_give_the_prefill(document, said):

@@ -85,8 +85,8 @@ def test_images_and_tokens_get_no_ratio_but_each_its_gain(said, csv_file):
     cnn = csv_file("b", workload="classify", batch=[1, 8], tokens_per_s=[10, 11], power_w=10)
     text = said("compare", decode, cnn)
     assert "count different things" in text
-    assert "gave 6.00× the speed and saved 83%" in text
-    assert "gave 10% more speed and saved 9.1%" in text
+    assert "saved 83% per token. Batch 1 gave 10.0 tokens/s; batch 8 gave 6.00× the speed" in text
+    assert "saved 9.1% per image. Batch 1 gave 10.0 images/s; batch 8 gave 10% more speed" in text
     assert "A ÷ B" not in text
 
 
@@ -131,8 +131,8 @@ def test_unlike_boundaries_come_before_the_ratio(said):
 def test_each_side_has_its_second_sequence_and_batch_8_saving(said, csv_file):
     mine = csv_file(batch=[1, 2, 8, 16], j_per_token=[1, 0.9, 0.3, 0.2])
     text = said("compare", mine, "rtx-5070-ti-laptop-qwen2.5-1.5b")
-    assert "on A The second sequence saved 10%; batch 8 saved 70%. Batch 1 to 16 saved 80%" in text
-    assert "on B The second sequence saved 41%; batch 8 saved 74%" in text
+    assert "second sequence saved 10% per token; batch 8 saved 70%; batch 16 saved 80%" in text
+    assert "on B Batching a second sequence saved 41% per token; batch 8 saved 74%" in text
 
 
 def test_no_crossover_is_stated_within_the_intervals(said, csv_file, table):
@@ -209,7 +209,8 @@ def test_a_remark_about_every_run_is_made_once(said, csv_file):
 def test_runs_at_unlike_sizes_are_also_held_against_each_other_at_one_size(said, csv_file):
     a = csv_file("a", batch=[1, 16], j_per_token=[4, 1])
     b = csv_file("b", batch=[1, 16, 512], j_per_token=[9, 4, 0.5])
-    assert "2.00× as much as on B, or 0.250× with both at batch 16." in said("compare", a, b)
+    text = "A at batch 16 costs 2.00× as much as on B at batch 512, or 0.250× with both at batch 16"
+    assert text in said("compare", a, b)
 
 
 @pytest.mark.parametrize("model", ["Qwen/Qwen2.5-1.5B-Instruct-GGUF", "qwen2.5-1.5b-instruct-q4_0"])
@@ -224,5 +225,5 @@ def test_a_repeat_of_a_published_sweep_has_its_model_and_engine(said, csv_file, 
 
 def test_a_ratio_across_boundaries_says_so_in_its_own_sentence(said):
     text = said("compare", "m5-pro-qwen2.5-7b", "h100-llama3.1-8b")
-    assert "Not like for like (chip against gpu): each token on A costs" in text
-    assert "Each token on A costs" in said("compare", "m5-pro-qwen2.5-7b", "m5-pro-qwen2.5-1.5b")
+    assert "Not like for like (chip against gpu): each token on A at batch 16 costs" in text
+    assert "Each token on A at" in said("compare", "m5-pro-qwen2.5-7b", "m5-pro-qwen2.5-1.5b")

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from energy import analysis
 from energy.cli import progress
+from energy.power.sensor import Sensor
 from energy.words import engine_name
 from fakes.run_folder import write_run
 
@@ -51,7 +52,7 @@ def test_each_workload_gets_the_watt_hours_of_what_it_measured(lead, workload, t
 def test_a_sweep_that_starts_above_1_names_its_start_its_cheapest_and_its_largest(lead):
     text = lead(batch=[8, 16, 64, 128], j_per_token=[10, 6, 2, 3])
     assert text.startswith("A token costs 10.0 J at batch 8,")
-    assert "that, batch 16 saved 40% per token; batch 64 saved 80%; batch 128 saved 70%." in text
+    assert "8, batch 16 saved 40% per token; batch 64 saved 80%; batch 128 saved 70%." in text
 
 
 @pytest.mark.parametrize(
@@ -67,10 +68,23 @@ def test_a_finding_that_is_quoted_alone_keeps_its_doubts(lead, flags, start, end
     assert text.startswith(start) and text.endswith(end)
 
 
-def test_a_run_with_a_sensor_prints_its_finding_one_table_and_how_to_share_it(cli):
-    columns = {"engine": PATHS[0], "precision": "bf16", "prompt_tokens": 64, "new_tokens": 512}
-    write_run(Path("my run"), range(1, 9), **columns)
-    lines = cli("run", "--resume", "my run").stdout.splitlines()
+@pytest.fixture
+def ended(cli, monkeypatch):
+    """The end of `energy run --batch 1..8`, on a machine whose figures are known."""
+
+    def run(*arguments, **made):
+        folder = Path("my run")
+        if not folder.exists():
+            columns = {"engine": PATHS[0], "precision": "bf16", "prompt_tokens": 64}
+            write_run(folder, range(1, 9), new_tokens=512, **columns, **made)
+        monkeypatch.setattr("energy.cli.run.run_job", lambda *_: folder)
+        return cli("run", *arguments)
+
+    return run
+
+
+def test_a_run_with_a_sensor_prints_its_finding_one_table_and_how_to_share_it(ended):
+    lines = ended().stdout.splitlines()
     # 105 W ÷ 50 tokens/s at batch 1, 110 ÷ 100 at batch 2, and 140 ÷ 400 at batch 8.
     text = " ".join(lines)
     assert text.startswith("A token costs 2.10 J at batch 1, or 0.292 Wh for a 500-token answer")
@@ -79,18 +93,35 @@ def test_a_run_with_a_sensor_prints_its_finding_one_table_and_how_to_share_it(cl
     assert len(lines) <= 21 and max(map(len, lines)) <= 80
     assert shlex.split(lines[-1].partition(": ")[2]) == ["energy", "share", "my run"]
 
-    done = cli("run", "--resume", "my run", "--format", "json")
+    done = ended("--format", "json")
     assert json.loads(done.stdout)["finding"] in text
     assert done.stderr.splitlines()[-1] == lines[-1]
 
 
+def test_an_estimate_is_as_short_and_says_first_what_it_is(ended):
+    guess = Sensor("estimate", {"chip": ("cpu",)}, 0.5, flags=frozenset({"estimated"}))
+    text = ended(sensors=[guess]).stdout
+    assert text.startswith("ESTIMATED, not measured: a token costs 2.10 J")
+    assert len(text.splitlines()) <= 21 and "energy report" in text and "energy share" not in text
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        {"status": "interrupted"},
+        {"sensors": [Sensor("nvml", {"gpu": ("b",)}, 0.5, flags=frozenset({"unmetered_gpus"}))]},
+    ],
+)
+def test_an_unfinished_or_voided_run_is_not_to_be_shared(ended, made):
+    text = ended(**made).stdout
+    assert "energy report" in text and "energy share" not in text
+
+
 @pytest.mark.usefixtures("simulated_time")
-@pytest.mark.parametrize("meter", ["estimate", "none", "fake"])
-def test_a_run_without_a_real_sensor_is_as_short_and_is_not_to_be_shared(cli, meter):
+@pytest.mark.parametrize("meter", ["none", "fake"])
+def test_a_simulated_run_and_its_log_take_25_lines_and_are_not_to_be_shared(cli, meter):
     done = cli("run", "--backend", "fake", "--batch", "1..8", "--meter", meter, "--out", "r")
-    lines = (done.stderr + done.stdout).splitlines()
-    assert done.returncode == 0 and len(lines) <= 27
-    assert ("ESTIMATED" in done.stdout.splitlines()[0]) == (meter == "estimate")
+    assert done.returncode == 0 and len((done.stderr + done.stdout).splitlines()) <= 25
     assert "energy report r" in done.stdout and "energy share" not in done.stdout
 
 
@@ -132,6 +163,7 @@ def test_an_engines_code_path_is_named_only_to_tell_runs_apart(engines, names):
     assert [engine_name(engine, engines) for engine in engines] == names
 
 
+@pytest.mark.slow
 def test_runs_that_differ_only_in_their_code_path_can_be_told_apart(said, csv_file):
     path = csv_file(run_id=["a", "b"], engine=PATHS, batch=1, j_per_token=[1, 2])
     legend = [text.get_text() for text in analysis.plot(path).legends[0].get_texts()]

@@ -1,7 +1,6 @@
 import io
 import json
 import os
-import re
 import shutil
 from dataclasses import replace
 
@@ -261,7 +260,7 @@ def test_advice_to_add_rounds_gives_the_command_and_a_page_no_path(said, tmp_pat
 def test_a_saving_from_a_change_of_kernel_is_no_finding_about_the_hardware(said, csv_file):
     path = csv_file(batch=[1, 1, 2, 2], tokens_per_s=[10, 10.01, 21.9, 21.92], power_w=10)
     for text in (said("report", path), said("compare", path, path)):
-        assert re.search(r"second sequence saved 54%( per token)? \(kernel change\)", text)
+        assert "second sequence saved 54% per token (kernel change)" in text
         assert "come partly from the software, not from batching" in text
         assert "brought" not in text
 
@@ -269,7 +268,7 @@ def test_a_saving_from_a_change_of_kernel_is_no_finding_about_the_hardware(said,
 def test_360_joules_a_request_are_100_watt_hours_a_thousand(said, csv_file):
     work = {"workload": "request", "new_tokens": 100, "boundary": "wall"}
     path = csv_file(batch=[1, 1], j_per_token=[3.59, 3.61], **work)
-    assert "J/request Wh 1 360 ± 13 100" in said("report", path)
+    assert "J/request Wh/1k 1 360 ± 13 100" in said("report", path)
     prices = ("--price-per-kwh", 0.2, "--gco2-per-kwh", 400, "--pue", 1.5)
     (row,) = json.loads(said("report", path, *prices, "--format", "json"))["results"]
     amounts = [row[f"{name}_per_k_requests"] for name in ("wh", "cost", "gco2")]

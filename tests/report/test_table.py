@@ -84,7 +84,7 @@ def test_flags_and_unlike_boundaries_become_footnotes(said, csv_file):
     assert "[b] noisy" in text
     assert "Not like for like" in text
     assert text.count("estimated: Energy is estimated") == 1
-    assert "A ratio of unlike boundaries" in said("table", path, "--baseline", "device=x")
+    assert "(wall), over the processor" in said("table", path, "--baseline", "device=x")
 
 
 def test_a_difference_that_no_key_shows_is_named(said, csv_file):

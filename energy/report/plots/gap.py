@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from energy.errors import EnergyError
-from energy.findings.caveats import among, boundaries_of
+from energy.findings.caveats import among, unlike_boundaries
 from energy.findings.gap import gap_between, rows_at
 from energy.report.plots.layout import Layout, wrap_label
 from energy.report.plots.scales import log_ticks
@@ -52,12 +52,10 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
     if gap.bound:
         notes.append(f"Hatched bars are bounds; together they are {_step(gap.beyond_size)}.")
     notes.append(" ".join([*among([a, b]), subject.credit([a, b])]))
-    unlike = bool(boundaries_of([a, b])[1:])
-    marks = [subject.marks([row], unlike) for row in (a, b)]
-    shared = [mark for mark in marks[0] if mark in marks[1]]
-    notes += [] if unlike else [subject.boundary_note(a)]
-    mark = "; ".join([*shared, *["not like for like"] * unlike])
-    layout = Layout("Where the gap comes from", notes, mark)
+    notes += [] if unlike_boundaries([a, b]) else [subject.boundary_note(a)]
+    shared, marks = subject.split_marks([[a], [b]])
+    title = "Where the gap comes from" + ": not like for like" * bool(unlike_boundaries([a, b]))
+    layout = Layout(title, notes, shared)
     plot, (axes,) = layout.stacked(ax, left_in=2.15)
     margin = 0.04 * (math.log(max(levels) / min(levels)) + 1)
     low, high = min(levels) / math.exp(2 * margin), max(levels) * math.exp(15 * margin)
@@ -75,7 +73,7 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
     axes.plot([levels[0], levels[-1]], [0, len(factors) + 1], "o", color="black")
     for place, level, text in texts:
         axes.annotate(text, (level, place), (7, 0), textcoords="offset points", va="center", size=9)
-    first, last = (_end(row, own, shared) for row, own in zip((a, b), marks, strict=True))
+    first, last = map(_end, (a, b), marks)
     names = [first, *(name for name, _, _ in factors), last]
     axes.set_yticks(range(len(names)), names, size=9)
     axes.grid(False, axis="y")
@@ -84,9 +82,8 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
     return plot
 
 
-def _end(row: Row, marks: list[str], shared: list[str]) -> str:
-    load = load_name(row) if known(row["batch"]) else ""
-    about = subject.joined(load, *(mark for mark in marks if mark not in shared))
+def _end(row: Row, marks: str) -> str:
+    about = subject.joined(load_name(row) if known(row["batch"]) else "", marks)
     return subject.joined(wrap_label(row["run_id"], 26, 3), wrap_label(about, 26), by="\n")
 
 

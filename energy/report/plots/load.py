@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from energy.errors import EnergyError
-from energy.findings.caveats import boundaries_of
+from energy.findings.caveats import unlike_boundaries
 from energy.findings.limits import Targets, describe_targets
 from energy.findings.load import break_evens, predict_load, rates_between
 from energy.findings.service import Service
@@ -64,8 +64,8 @@ def draw_load(
     lines = [[predict_load(one, rate, targets) for rate in along] for one in lettered]
 
     within = f", within {describe_targets(targets)}" if targets else ""
-    note = f"{capital(traffic_text(lettered[0]))}{within}, idle time included. Each jump adds a "
-    note += "machine, as the largest batch measured fills."
+    note = f"{capital(traffic_text(lettered[0]))}{within}, idle time included. "
+    note += "Each jump adds a machine."
     note += " Dotted: extrapolated." * any(line[0].extrapolated_pct for line in lines)
     about = [f"{label}: {text}" for label, text in basis(lettered, (), targets)]
     if services[1:]:
@@ -100,13 +100,9 @@ def draw_load(
 
 
 def _layout(drawn: dict[str, Service], notes: list[str], named: bool) -> Layout:
-    unlike = bool(boundaries_of([one.rows[0] for one in drawn.values()])[1:])
-    marks = [subject.marks(one.rows, unlike) for one in drawn.values()]
-    shared = [mark for mark in marks[0] if all(mark in own for own in marks)]
-    legend = []
-    for index, (letter, one) in enumerate(drawn.items() if named else ()):
-        own = "; ".join(mark for mark in marks[index] if mark not in shared)
-        legend.append((subject.noted(f"{letter}: {one.name}", own), line_style(index)))
-    mark = subject.noted("PREDICTED", f"from runs: {'; '.join(shared)}" if shared else "")
+    shared, marks = subject.split_marks([one.rows for one in drawn.values()])
+    names = (f"{letter}: {one.name}" for letter, one in drawn.items() if named)
+    legend = [(subject.noted(name, marks[i]), line_style(i)) for i, name in enumerate(names)]
+    unlike = bool(unlike_boundaries([one.rows[0] for one in drawn.values()]))
     title = "Energy per token against load" + ": not like for like" * unlike
-    return Layout(title, notes, mark, legend)
+    return Layout(title, notes, subject.noted("PREDICTED", shared and f"runs: {shared}"), legend)

@@ -25,6 +25,7 @@ from energy.results.columns import LOADS
 from energy.results.rows import Row, flags_of, known, measured
 from energy.results.sweeps import load_name, sweeps_of, with_time_per_token
 from energy.words import capital, count, item
+from energy.workloads import workload_of
 
 Sweeps = list[list[Row]]
 _RING_PT = 7  # the radius of the ring round a chosen point
@@ -143,9 +144,8 @@ def draw_latency(
                 )
         if axes.get_xscale() == "linear":
             axes.set_xlim(0, 1.1 * axes.dataLim.x1)
-        _label_points(
-            axes, [(r[wait], y.scale * r[y.column], r[load]) for r in every if known(r[load])]
-        )
+        sized = measured(every, load)
+        label_points(axes, [(r[wait], y.scale * r[y.column], count(r[load])) for r in sized])
     return plot
 
 
@@ -177,7 +177,7 @@ def _chart(title: str, sweeps: Sweeps, panels: list[Panel], *notes: str) -> Char
     runs = [rows[0] for rows in sweeps]
     if runs[1:]:
         shared = subject.describe(runs, LOADS)
-        if runs[0]["boundary"] and not differ(runs, "boundary"):
+        if runs[0]["boundary"] and not caveats.unlike_boundaries(runs):
             shared.append(subject.boundary_note(runs[0]))
         about = [f"All: {' '.join(shared)}"] if shared else []
         about.append(" ".join([*caveats.among(subject.by_label(runs)), subject.credit(runs)]))
@@ -186,7 +186,8 @@ def _chart(title: str, sweeps: Sweeps, panels: list[Panel], *notes: str) -> Char
     points = (point for line in panels[0].lines for point in line if not point.predicted)
     pooled_runs = {len(replicates_of(row)) > 1 for rows in sweeps for row in rows}
     spread = ", or for one run ".join(_SPREADS[many] for many in sorted(pooled_runs, reverse=True))
-    bars = [f"Bars: 95% intervals {spread}."] if any(known(p.y.high) for p in points) else []
+    spread = "" if workload_of(runs[0]["workload"]).watched else f" {spread}"
+    bars = [f"Bars: 95% intervals{spread}."] if any(known(p.y.high) for p in points) else []
     if any("queued" in flags_of(*rows) for rows in sweeps):
         about.append("Sizes at which the server only queued requests are left out.")
     names = list(map(subject.run_name, runs)) if runs[1:] else []
@@ -217,25 +218,25 @@ def _draw_target(axes: Axes, most: float) -> None:
     axes.annotate(label, (most, 1), (0, 2), across, "offset points", ha="center", size=8.5)
 
 
-def _label_points(axes: Axes, points: list[tuple[float, float, float]]) -> None:
+def label_points(axes: Axes, points: list[tuple[float, float, str]]) -> None:
     """Each label goes to a corner of its point where it is clear of other labels and rings, and
-    nearest to that point. A point that has none is left without.
+    nearest to that point. The last point chooses first, and one with no such corner gets none.
     """
     axes.get_xlim(), axes.get_ylim()  # settles the limits, which the transform depends on
     per_pt = axes.figure.dpi / 72
     spots = [axes.transData.transform(point[:2]) / per_pt for point in points]
     labels: list[Bbox] = []
     for index in sorted(range(len(points)), key=lambda index: index + 1 < len(points)):
-        (x, y, load), own, others = points[index], spots[index], spots[:index] + spots[index + 1 :]
+        (x, y, text), own, others = points[index], spots[index], spots[:index] + spots[index + 1 :]
         rings = [Bbox([spot - _RING_PT, spot + _RING_PT]) for spot in others]
         for corner in np.array([(1, 1), (-1, -1), (-1, 1), (1, -1)]):
             near = own + 6 * corner
-            box = Bbox([near, near + corner * (6 * len(count(load)), 8)])
+            box = Bbox([near, near + corner * (6 * len(text), 8)])
             middle = box.get_points().mean(axis=0)
             nearest = all(math.dist(middle, spot) > 1.1 * math.dist(middle, own) for spot in others)
             if nearest and not any(map(box.overlaps, rings + labels)):
                 across, up = 6 * corner
-                label = axes.annotate(count(load), (x, y), (across, up), "data", "offset points")
+                label = axes.annotate(text, (x, y), (across, up), "data", "offset points")
                 label.set(size=8.5, ha="left" if across > 0 else "right")
                 label.set(va="bottom" if up > 0 else "top")
                 labels.append(box)

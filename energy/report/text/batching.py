@@ -4,11 +4,11 @@ from energy.findings.comparison import SavingDifference
 from energy.findings.crossover import Crossover, leads, speed_per_device
 from energy.findings.limits import best_row
 from energy.findings.pooling import one_run_each, replicates_of
-from energy.report.text.finding import kernel_change_note, saved
+from energy.report.text.finding import kernel_change_note, savings, speed_up
 from energy.report.text.grids import Lines
+from energy.report.text.subject import joined
 from energy.results.rows import Row, flags_of, known, measured
-from energy.words import capital, change, count, figure, listed, percent
-from energy.workloads import workload_of
+from energy.words import count, figure, listed, percent
 
 _USUAL_LARGEST = 8  # of published laptop sweeps
 
@@ -26,25 +26,9 @@ def batching_lines(sweeps: list[list[Row]]) -> Lines:
 
 
 def _batching(rows: list[Row]) -> str:
-    first, best = rows[0], best_row(rows[1:])
-    priced = {row["batch"]: row for row in measured(rows, "j_per_token")}
-    speed, texts = "", []
-    if first["tokens_per_s"] > 0 and best["tokens_per_s"] > 0:
-        speed = f"gave {change(best['tokens_per_s'] / first['tokens_per_s'], 'speed')}"
-    names = {2: f"the second {workload_of(first['workload']).member}"}
-    names[_USUAL_LARGEST] = f"batch {_USUAL_LARGEST}"
-    named = [size for size in names if size in priced] if {1, 2} <= priced.keys() else []
-    if named:
-        texts.append("; ".join(f"{names[size]} {saved(first, priced[size])}" for size in named))
-    if named and best["batch"] == named[-1]:
-        texts[0] += f" and {speed}" if speed else ""
-    else:
-        saving = saved(first, best) if {first["batch"], best["batch"]} <= priced.keys() else ""
-        if gains := list(filter(None, [speed, saving])):
-            texts.append(f"batch {count(first['batch'])} to {count(best['batch'])} {listed(gains)}")
-    if texts and priced and "estimated" in flags_of(best):
-        texts[0] = f"by estimate, {texts[0]}"
-    return " ".join([*(f"{capital(text)}." for text in texts), kernel_change_note(rows)]).strip()
+    if (saved := savings(rows, _USUAL_LARGEST)) and "estimated" in flags_of(*rows):
+        saved = f"By estimate, {saved[0].lower()}{saved[1:]}"
+    return joined(saved, speed_up(rows), kernel_change_note(rows), by=" ")
 
 
 def crossover_text(

@@ -59,7 +59,7 @@ def summarise_comparison(comparison: Comparison, tariff: Tariff | None = None) -
     names = [f"{row['label'] or row['run_id']} ({letters[row['run_id']]})" for row in shown]
     title = " against ".join(names) if len(names) < 4 else f"{len(names)} runs side by side"
     key = [
-        (letter, subject.noted(subject.run_name(row), "; ".join(subject.marks([row]))))
+        (letter, subject.marked_name([row]))
         for letter, row in zip(letters.values(), shown, strict=True)
     ]
     details += _about(shown, list(letters.values()))
@@ -112,16 +112,15 @@ def _findings(comparison: Comparison, chosen: list[Row], sweeps: list[list[Row]]
     a, *others = chosen
     texts = []
     if comparison.targets:
-        loads = listed([f"{load_name(row)} on {row['run_id']}" for row in chosen])
-        texts.append(f"Within {describe_targets(comparison.targets)}, the best loads are {loads}.")
+        texts.append(f"Each is at its best load within {describe_targets(comparison.targets)}.")
     gaps = [gap_between(a, b) for b in others]
     priced = sorted((gap for gap in gaps if known(gap.ratio)), key=lambda gap: gap.ratio)
     if len(chosen) <= MOST_IN_FULL or len(priced) < 2:
         level_text = _at_one_batch(a, others[0], *sweeps) if len(sweeps) == 2 else ""
         texts += [_finding(gap, a, b, level_text) for gap, b in zip(gaps, others, strict=True)]
     else:
-        span = f"{_each(*chosen)} costs from {_ratio(priced[0])} to {_ratio(priced[-1])}."
-        texts.append(like_for_like(span, chosen))
+        low, high = (_ratio(gap, others[gaps.index(gap)]) for gap in (priced[0], priced[-1]))
+        texts.append(like_for_like(f"{_each(*chosen)} costs from {low} to {high}.", chosen))
         if level := [gap.b for gap in gaps if gap.resolved is False]:
             texts.append(f"Its difference from {listed(level)} may be chance.")
         texts.append("`energy table` and `energy plot` suit many runs better.")
@@ -137,26 +136,26 @@ def _findings(comparison: Comparison, chosen: list[Row], sweeps: list[list[Row]]
 
 def _each(a: Row, *others: Row) -> str:
     by = "By estimate, each" if "estimated" in flags_of(a, *others) else "Each"
-    return f"{by} {item(a['workload'])} on {a['run_id']}"
+    return f"{by} {item(a['workload'])} on {_at_load(a)}"
+
+
+def _at_load(row: Row) -> str:
+    stated = any(known(row[name]) for name in LOADS)
+    return f"{row['run_id']} at {load_name(row)}" if stated else str(row["run_id"])
 
 
 def _fullness(rows: list[Row]) -> str:
     """A batch size's figure is that of a machine that always has so much to do."""
-    sized = [row for row in rows if not known(row["rate_per_s"])]
-    if not sized:
+    if all(known(row["rate_per_s"]) for row in rows):
         return ""
-    loads = [f"{load_name(r)} on {r['run_id']}" for r in sized if known(r["batch"])]
-    if len({row["batch"] for row in sized}) == 1 and len(loads) == len(rows):
-        loads = [f"{load_name(sized[0])} on each"]
-    text = "This assumes machines that are always busy"
-    text += f": {listed(loads)}." if 0 < len(loads) <= MOST_IN_FULL else "."
+    text = "This assumes machines that are always busy."
     if all(workload_of(row["workload"]).generates and known(row["batch"]) for row in rows):
-        text += " For your own traffic, add --rate 2/min or the like."
+        text += " For your own traffic, add its rate, as in --rate 2/min."
     return text
 
 
-def _ratio(gap: Gap) -> str:
-    return f"{figure(gap.ratio)}× as much as on {gap.b}{_interval(gap)}"
+def _ratio(gap: Gap, b: Row) -> str:
+    return f"{figure(gap.ratio)}× as much as on {_at_load(b)}{_interval(gap)}"
 
 
 def _interval(gap: Gap) -> str:
@@ -169,7 +168,7 @@ def _finding(gap: Gap, a: Row, b: Row, more: str) -> str:
         return f"{gap.a} and {gap.b} count different things, so compare what batching gives each."
     if not known(gap.ratio):
         return f"A ratio of {gap.a} and {gap.b} needs j_per_token in both."
-    return like_for_like(f"{_each(a, b)} costs {_ratio(gap)}{more}.", [a, b])
+    return like_for_like(f"{_each(a, b)} costs {_ratio(gap, b)}{more}.", [a, b])
 
 
 def _at_one_batch(a: Row, b: Row, *sweeps: list[Row]) -> str:

@@ -11,17 +11,18 @@ from energy.workloads import DECODE, workload_of
 
 ANSWER_TOKENS = 500  # a typical answer in a chat, whatever length was measured
 JOULES_PER_WH = 3600
+_DOUBTS = {"kernel_change": "kernel change", "superlinear": "overstated"}
 
 
 def finding(rows: list[Row]) -> str:
     by_batch, by_rate = (measured(rows, load, "j_per_token") for load in ("batch", "rate_per_s"))
     if priced := by_batch or by_rate or measured(rows, "j_per_token"):
-        texts = [_cost(priced[0]), _savings(by_batch) or _busiest(by_rate), subject.covers(priced)]
+        texts = [_cost(priced[0]), savings(by_batch) or _busiest(by_rate), subject.covers(priced)]
     elif not measured(rows) and "queued" in flags_of(*rows):
         texts = ["the server queued requests at every size, so no batch size was reached."]
     else:
         missing = "No power was measured" if rows[0]["meter"] else "The table has no power_w"
-        texts = [_speed(rows), f"{missing}, so energy is unknown."]
+        texts = [speed_up(rows), f"{missing}, so energy is unknown."]
     unfinished = " The run did not finish." * ("incomplete" in flags_of(*rows))
     return subject.qualified(subject.joined(*texts, by=" "), flags_of(*rows)) + unfinished
 
@@ -49,29 +50,27 @@ def _cost(row: Row) -> str:
     return f"{text}{', idle time included' * known(row['rate_per_s'])}."
 
 
-def _named(rows: list[Row]) -> list[tuple[str, Row]]:
+def _named(rows: list[Row], also: float = math.nan) -> list[tuple[str, Row]]:
     """The second size, the cheapest and the largest."""
-    chosen = {row["batch"]: row for row in (rows[1], best_row(rows[1:]), rows[-1])}
+    sizes = {rows[1]["batch"], also, best_row(rows[1:])["batch"], rows[-1]["batch"]}
     second = f"batching a second {workload_of(rows[0]['workload']).member}"
-    return [(second if size == 2 else load_name(row), row) for size, row in chosen.items()]
+    chosen = (row for row in rows[1:] if row["batch"] in sizes)
+    return [(second if row["batch"] == 2 else load_name(row), row) for row in chosen]
 
 
-def _savings(rows: list[Row]) -> str:
-    if len(rows) < 2:
+def savings(rows: list[Row], also: float = math.nan) -> str:
+    """`also` is one more batch size to name."""
+    if len(rows := measured(rows, "batch", "j_per_token")) < 2:
         return ""
-    (name, second), *others = _named(rows)
-    texts = [f"{name} {saved(rows[0], second, ' per ' + item(second['workload']))}"]
-    texts += [f"{name} {saved(rows[0], row)}" for name, row in others]
-    return capital(f"{'against that, ' * (rows[0]['batch'] > 1)}{'; '.join(texts)}.")
-
-
-def saved(first: Row, row: Row, per: str = "") -> str:
-    saving = 100 * (1 - row["j_per_token"] / first["j_per_token"])
-    text = f"saved {percent(saving)}" if saving >= 0 else f"cost {percent(-saving)} more"
-    doubts = ["within the noise"] if unresolved(row, "total_saving_pct") else []
-    doubts += ["kernel change"] if "kernel_change" in flags_of(row) else []
-    doubts += ["overstated"] if "superlinear" in flags_of(row) else []
-    return subject.noted(text + per, ", ".join(doubts))
+    first, texts = rows[0], list[str]()
+    for name, row in _named(rows, also):
+        saving = 100 * (1 - row["j_per_token"] / first["j_per_token"])
+        text = f"saved {percent(saving)}" if saving >= 0 else f"cost {percent(-saving)} more"
+        text += "" if texts else f" per {item(row['workload'])}"
+        doubts = ["within the noise"] if unresolved(row, "total_saving_pct") else []
+        doubts += [word for flag, word in _DOUBTS.items() if flag in flags_of(row)]
+        texts.append(subject.noted(f"{name} {text}", ", ".join(doubts)))
+    return capital(f"{f'against {load_name(first)}, ' * (first['batch'] > 1)}{'; '.join(texts)}.")
 
 
 def _busiest(rows: list[Row]) -> str:
@@ -88,7 +87,7 @@ def _busiest(rows: list[Row]) -> str:
     return f"{text}."
 
 
-def _speed(rows: list[Row]) -> str:
+def speed_up(rows: list[Row]) -> str:
     if not (timed := measured(rows, "tokens_per_s")):
         return ""
     first, last = timed[0], timed[-1]
@@ -96,7 +95,7 @@ def _speed(rows: list[Row]) -> str:
     if timed[1:]:
         gain = change(last["tokens_per_s"] / first["tokens_per_s"], "speed")
         text += f"; {load_name(last)} gave {gain}"
-    return f"{text}."
+    return f"{capital(text)}."
 
 
 def why(rows: list[Row]) -> str:

@@ -173,15 +173,13 @@ def request_grid(sweep: pd.DataFrame, tariff: Tariff | None, by_run: bool = Fals
         "Answer tokens": lambda row: count(row["new_tokens"]) if by_run else "",
         f"{unit}/request": with_interval(rows, scale, "j_per_request"),
     }
-    names = {"Wh": "wh", "Cost": "cost", "g CO2": "gco2"}
+    names = {"Wh/1k": "wh", "Cost/1k": "cost", "g CO2/1k": "gco2"}
     columns |= {header: partial(amount, f"{n}_per_k_requests") for header, n in names.items()}
-    title = "Energy of one request, with its prompt"
+    title = "Energy of a request with its prompt"
     if not any(known(row["wh_per_k_requests"]) for row in rows):
         return by_load(rows, columns, title, by_run=by_run)
-    title += f"; {'the other columns are' if tariff else 'Wh is'} for 1,000 requests"
-    if tariff:
-        return by_load(rows, columns, f"{title}, at {describe_tariff(tariff)}", by_run=by_run)
-    return by_load(rows, columns, title, _lower_bound_note(rows), by_run)
+    title += ", and of 1,000 requests" + (f", at {describe_tariff(tariff)}" if tariff else "")
+    return by_load(rows, columns, title, "" if tariff else _lower_bound_note(rows), by_run)
 
 
 def amount(name: str, row: Row) -> str:

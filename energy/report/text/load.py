@@ -95,7 +95,7 @@ def _grid(
     prices = f"at {describe_tariff(tariff)}" if tariff else ""
     title = subject.joined(f"Predicted for {traffic_text(services[0])}", within, prices)
     marks = by_text(services, lambda one: ", ".join(subject.marks(one.rows)))
-    title += f" (from runs: {marks})" if marks else ""
+    title += f" (runs: {marks})" if marks else ""
     note = "Batch is the mean while busy."
     if any(known(row["idle_share_pct"]) for row in loads):
         note = "Batch: mean while busy. Idle: share of energy spent waiting."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from energy.findings.caveats import UNLIKE_BOUNDARIES
+from energy.findings.caveats import boundaries_of, unlike_boundaries
 from energy.findings.selection import key_text, some_of
 from energy.findings.setups import CHOSEN, differ
 from energy.flags import VOIDS, flag_named, marks_of, with_effect
@@ -82,7 +82,7 @@ def boundary_clause(rows: list[Row]) -> str:
 
 
 def boundary_notes(rows: list[Row]) -> list[str]:
-    return [UNLIKE_BOUNDARIES if differ(rows, "boundary") else boundary_note(rows[0])]
+    return unlike_boundaries(rows) or [boundary_note(rows[0])]
 
 
 def boundary_note(row: Row) -> str:
@@ -115,12 +115,21 @@ def marks(rows: list[Row], with_boundary: bool = False) -> list[str]:
     return [*marks_of(flags_of(*rows)), *boundary]
 
 
+def split_marks(runs: list[list[Row]]) -> tuple[str, list[str]]:
+    """The marks of all these runs, and what each has besides, with its boundary if they differ."""
+    unlike = bool(boundaries_of([rows[0] for rows in runs])[1:])
+    every = [marks(rows, unlike) for rows in runs]
+    shared = [mark for mark in every[0] if all(mark in own for own in every)]
+    return "; ".join(shared), ["; ".join(m for m in own if m not in shared) for own in every]
+
+
 def title_of(row: Row) -> str:
     return joined(row["model"], device_name(row), by=" on ") or row["run_id"]
 
 
 def summary_line(row: Row) -> str:
-    return joined(title_of(row), row["precision"], engine_name(row["engine"]), row["workload"])
+    work = "" if workload_of(row["workload"]).watched else row["workload"]
+    return joined(title_of(row), row["precision"], engine_name(row["engine"]), work)
 
 
 def run_name(row: Row) -> str:
@@ -128,7 +137,7 @@ def run_name(row: Row) -> str:
 
 
 def marked_name(rows: list[Row]) -> str:
-    return noted(run_name(rows[0]), "; ".join(marks(rows, with_boundary=True)))
+    return noted(run_name(rows[0]), "; ".join(marks(rows)))
 
 
 def by_label(rows: list[Row]) -> list[Row]:

@@ -114,10 +114,10 @@ def _answer(priced: list[Row]) -> Lines:
     if not priced or priced[0]["workload"] != DECODE.name:
         return []
     text = (
-        f"Its Wh are {ANSWER_TOKENS} times the energy per token, at this run's context length. "
-        "A longer context costs more. --workload request measures the prompt too."
+        f"{ANSWER_TOKENS} times the energy per token, at this run's context length; a longer "
+        "context costs more. To include the prompt, measure with --workload request."
     )
-    return [("An answer", text)]
+    return [("Wh an answer", text)]
 
 
 def _sensor_note(manifest: Manifest | None, boundary: str) -> str:

@@ -23,10 +23,10 @@ TERM_NAMES = {
 
 def setups_grid(usages: Sequence[Usage]) -> Grid:
     scale, unit = energy_unit(usage.totals.j_per_token for usage in usages)
-    of_all = set.intersection(*({*subject.marks([usage.constant])} for usage in usages))
+    _, marks = subject.split_marks([[usage.constant] for usage in usages])
     cells = [
         [
-            subject.noted(subject.title_of(usage.constant), "; ".join(sorted({*own} - of_all))),
+            subject.noted(subject.title_of(usage.constant), own),
             duration(totals.seconds),
             _amount(totals.joules),
             f"{totals.output_tokens:,.0f}",
@@ -34,8 +34,8 @@ def setups_grid(usages: Sequence[Usage]) -> Grid:
             percent(100 * totals.waiting_j / (totals.joules or 1)),
             usage.constant["run_id"],
         ]
-        for usage in usages
-        for totals, own in [(usage.totals, subject.marks([usage.constant]))]
+        for usage, own in zip(usages, marks, strict=True)
+        for totals in [usage.totals]
     ]
     more = usages[MOST_IN_FULL:]
     note = f"The first {MOST_IN_FULL} follow. `energy report --run` shows any." if more else ""
