@@ -168,8 +168,8 @@ def test_a_named_meter_goes_on_and_the_headline_says_what_is_wrong(machine, said
         stick(here, -1)
         here.run(meter="nvml", repeats=1)
     text = said("report", "run")
-    assert "sensor stuck" in text.partition("Covers")[0]
-    assert "This may not be the work's energy:" in text
+    assert text.startswith("This may not be the work's energy:")
+    assert FLAGS["frozen"].reason in text.partition("a token costs")[0]
 
 
 @pytest.mark.parametrize("flag", [name for name, flag in FLAGS.items() if flag.effect is VOIDS])
@@ -182,8 +182,9 @@ def test_every_void_stops_a_default_run_and_marks_one_that_names_its_meter(
     assert (refused.returncode, refused.stdout) == (1, "")
     assert Path("run").exists() == (flag == "frozen")  # which only the first window can show
     assert " ".join(refused.stderr.split()).endswith(str(FLAGS[flag]))
-    heading = cli(*options[:-1], "named", "--meter", "fake").stdout.partition("Covers")[0]
-    assert FLAGS[flag].mark and FLAGS[flag].mark in heading
+    text = " ".join(cli(*options[:-1], "named", "--meter", "fake").stdout.split())
+    assert text.startswith(f"This may not be the work's energy: {FLAGS[flag].reason}.")
+    assert FLAGS[flag].mark  # for its plots
 
 
 def test_work_that_moves_to_another_gpu_stops_the_run_and_keeps_what_was_sound(

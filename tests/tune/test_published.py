@@ -32,7 +32,7 @@ def test_a_shipped_series_or_any_of_its_runs_names_the_best(cli, source, setting
     assert (best["power_limit_w"], best["gpu_clock_mhz"]) == setting
     assert (round(best["saving_pct"]), round(best["slowdown_pct"])) == (saving, slowdown)
     said = " ".join(cli("report", source).stdout.split())
-    assert f"of {setting[0] or setting[1]:,} " in said and "measured by others" in said
+    assert f"of {setting[0] or setting[1]:,} " in said and said.startswith("Measured by others")
 
 
 @pytest.mark.slow
@@ -52,7 +52,9 @@ def test_a_table_by_limit_has_a_best_for_each_slowdown(cli):
         best = best_of(cli, "t.csv", "--max-slowdown", allowed)
         assert (best["power_limit_w"], best["saving_pct"]) == (limit_w, pytest.approx(saving))
     # 400 W + H over 100 tokens equals 285 W + H over 95 where H is 1,900 W.
-    assert "1,900 W of it would use up" in " ".join(cli("report", "t.csv").stdout.split())
+    assert "1,900 W there would cancel the saving" in " ".join(
+        cli("report", "t.csv").stdout.split()
+    )
 
 
 def test_runs_that_differ_in_more_than_their_setting_are_not_held_against_each_other(cli):

@@ -74,13 +74,13 @@ def test_on_a_flat_curve_nothing_is_to_be_gained(driver_folder, cli):
     with tunable_world(driver_folder, "flat"):
         said = " ".join(cli(*TUNE, "--batch", 1).stdout.split())
         best = json.loads(cli(*TUNE, "--format", "json").stdout)["best"]
-    assert "Nothing is to be gained" in said and "nvidia-smi" not in said
+    assert "SIMULATED: nothing is to be gained" in said and "nvidia-smi" not in said
     assert (best["power_limit_w"], best["saving_pct"], best["slowdown_pct"]) == (400, 0, 0)
 
 
 def test_where_no_limit_acts_and_clocks_are_refused_nothing_is_to_be_gained(driver_folder, cli):
     with tunable_world(driver_folder, "limits never act", clocks=0) as world:
-        assert "Nothing is to be gained" in cli(*TUNE, "--batch", 1).stdout
+        assert "SIMULATED: nothing is to be gained" in cli(*TUNE, "--batch", 1).stdout
         assert world.visits == [(700, 0)]
 
 
