@@ -122,8 +122,7 @@ FLAGS = {
     "dropout": Flag(SPOILS,
         "The sensor stuck, or gave too few readings.", "Check it with `energy doctor`."),
     "outlier": Flag(SPOILS,
-        "A window was far slower, or drew far more power, than the same load in other rounds.",
-        "Stop other programs."),
+        "Speed or power was far from that of other rounds.", "Stop other programs."),
     "setup_changed": Flag(SPOILS,
         "The power limit, mode or supply changed during the run.", "Set it back."),
     # The run as a whole

@@ -105,6 +105,13 @@ def test_an_estimate_is_as_short_and_says_first_what_it_is(ended):
     assert len(text.splitlines()) <= 21 and "energy report" in text and "energy share" not in text
 
 
+def test_a_flag_of_some_sizes_names_them_below_the_table(ended, monkeypatch):
+    monkeypatch.setattr("fakes.run_folder.tokens_per_s", lambda n: 50.0 * n * (2 if n == 8 else 1))
+    lines = ended().stdout.splitlines()
+    assert not [line for line in lines if "Notes" in line]
+    assert "from another kernel. (At batch 8.)" in " ".join(" ".join(lines).split())
+
+
 @pytest.mark.parametrize(
     "made",
     [

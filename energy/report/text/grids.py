@@ -71,7 +71,7 @@ def by_load(
 
 
 def main_grid(rows: list[Row], alone: bool = False) -> Grid:
-    """`alone`, it has a server's latency too, in place of the saving per added sequence."""
+    """`alone`, it has a server's latency too, but no saving per sequence and only brief notes."""
     scale, unit = energy_unit(row["j_per_token"] for row in rows)
     unit_of_work = item(rows[0]["workload"]).split()[-1]
     priced, sized = measured(rows, "j_per_token"), measured(rows, "batch", "j_per_token")
@@ -98,7 +98,8 @@ def main_grid(rows: list[Row], alone: bool = False) -> Grid:
         columns["Latency s"] = lambda row: figure(row["latency_s"])
     elif not priced and not is_served(rows):
         columns["ms/token"] = lambda row: figure(row["ms_per_token"])
-    columns[NOTES] = lambda row: _names(flags_of(row) - common)
+    if not alone:
+        columns[NOTES] = lambda row: _names(flags_of(row) - common)
     if any(known(row["j_per_token_hi"]) for row in priced):
         notes.append(rounds_note(priced))
     if "predicted" in flags_of(*rows):

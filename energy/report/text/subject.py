@@ -96,7 +96,7 @@ def coverage(row: Row) -> str:
 
 
 def covers(rows: list[Row]) -> str:
-    seen = each((BOUNDARIES.get(row["boundary"], row["boundary"]) for row in rows), "or")
+    seen = each((BOUNDARIES.get(row["boundary"]) or row["boundary"] for row in rows), "or")
     return f"This covers {seen}." if seen else boundary_note(rows[0])
 
 

@@ -13,7 +13,7 @@ from energy.findings.cost import Tariff
 from energy.findings.curve import describe_curve, fit_curve
 from energy.findings.limits import TITLES, Limit
 from energy.findings.steps import split_savings
-from energy.flags import flag_named
+from energy.flags import flag_named, in_order
 from energy.power.sensor import sensors_by_boundary
 from energy.report.text import grids, subject
 from energy.report.text.finding import ANSWER_TOKENS, finding, why
@@ -44,14 +44,20 @@ Resume = Callable[[int | None], Lines]  # the command that resumes the run, for 
 def summarise_briefly(
     results: pd.DataFrame, manifest: Manifest, folder: Path, given: Mapping[str, Any]
 ) -> Summary:
-    """The end of `energy run`: one table, and of the details only why a figure is missing."""
+    """The end of `energy run`: one table, why any figure is missing, and the flags."""
     rows = rows_of(one_sweep(results))
     row = (measured(rows) or rows)[0]
     unsaid = [*LOADS, *["workload"] * (row["workload"] == DECODE.name)]
     title = " ".join(subject.describe([row | {"model": row["model"].rpartition("/")[2]}], unsaid))
     table = replace(grids.main_grid(rows, alone=True), title=title)
-    details = _left_out(manifest, folder, partial(_resume, folder, given))
-    return Summary("", [], [table], finding(rows), _stopped(manifest) + details, flags_of(*rows))
+    details = _stopped(manifest) + _left_out(manifest, folder, partial(_resume, folder, given))
+    for name in in_order(flags_of(*rows) - {"spoiled_windows"}):  # those are "Left out"
+        held = [row for row in rows if name in flags_of(row)]
+        sizes = subject.numbers(held, "batch")
+        where = f"batch {sizes}" if sizes else f"{subject.numbers(held, 'rate_per_s')} requests/s"
+        partly = len(held) < len(rows) and flag_named(name).in_plots
+        details.append((name, str(flag_named(name)) + f" (At {where}.)" * partly))
+    return Summary("", [], [table], finding(rows), details)
 
 
 def summarise_run(
