@@ -53,6 +53,8 @@ def find_app_model(name: str) -> AppModel | None:
 
 def routed(given: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
     """The options with the engine or the server that runs an app's model, and words that say so."""
+    if "model" not in given or "url" in given:
+        return given, ""
     kinds: list[EngineKind] = list(loadable("engine").values())
     server, named = server_backend(), given.get("backend", "auto")
     suited = (
@@ -62,8 +64,7 @@ def routed(given: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
         and given.get("engine", kind.name) == kind.name
         and named in ("auto", server.name, *kind.backends)
     )
-    kind = next(suited, None) if "model" in given and "url" not in given else None
-    if not (kind and (model := find_app_model(given["model"]))):
+    if not ((kind := next(suited, None)) and (model := find_app_model(given["model"]))):
         return given, ""
     why = ""
     if named != server.name:
