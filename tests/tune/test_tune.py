@@ -151,7 +151,7 @@ def test_an_interrupted_tune_goes_on_and_repeats_no_window(driver_folder, cli, v
         assert nvml.setting() == (700, 0) and not read_plan(Path("tune")).finished
         had = work_of("tune")
         so_far = cli("report", "tune")
-        expected = "The tune is unfinished" if had else "has a finished window yet"
+        expected = "SIMULATED: the tune is unfinished" if had else "has a finished window yet"
         assert expected in so_far.stdout + so_far.stderr
         assert "--max-slowdown 10" in cli(*TUNE, "--max-slowdown", 5).stderr
         assert "--batch 1, not 2" in cli(*TUNE, "--batch", 2).stderr
