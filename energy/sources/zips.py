@@ -24,7 +24,7 @@ MOST_ENTRIES = 2000
 # A zip may unpack to the first size, and a large one by this factor. Real samples shrink far less.
 FREE_BYTES, MOST_EXPANSION, MOST_UNPACKED_BYTES = 10_000_000, 50, 250_000_000
 MOST_SMALL_FILE_BYTES = 2_000_000  # any but the power samples
-MOST_INTEGRALS = 1_000_000  # every rail is integrated over every window
+MOST_WINDOWS, MOST_INTEGRALS = 10_000, 1_000_000  # every rail is integrated over every window
 
 _REMEDY = "Make it again with `energy share RUN`. If it is your own, unpack it and name the folder."
 
@@ -83,15 +83,15 @@ class Zips:
             raise
         except Exception as error:  # a damaged zip raises errors of many kinds
             raise _refusal(path, f"cannot be unpacked: {first_line(error)}") from error
-        if sum(map(_integrals, folders)) > MOST_INTEGRALS:
-            raise _refusal(path, "holds too many sensors and windows")
+        _check_samples(path, folders)
         return folders
 
 
 def read_zip(path: Path) -> list[OpenedRun]:
     """Derived from the raw samples, since anyone can write a checksum."""
     with Zips() as zips:
-        return [replace(read_run(folder, exact=True), path=path) for folder in zips.unpack(path)]
+        runs = [read_run(folder, exact=True) for folder in zips.unpack(path)]
+    return [replace(run, path=path, table=path) for run in runs]
 
 
 def _opened(path: Path) -> ZipFile:
@@ -143,8 +143,18 @@ def _fault(member: ZipInfo, name: str) -> str | None:
     return None if is_plain else "is compressed by an unusual method"
 
 
-def _integrals(folder: Path) -> int:
-    return sum(map(len, read_power(folder))) * len(read_windows(folder))
+def _check_samples(path: Path, folders: list[Path]) -> None:
+    """Refuses what would take very long to derive, or break the arithmetic."""
+    windows = integrals = 0
+    for folder in folders:
+        rows = read_windows(folder)
+        windows += len(rows)
+        integrals += len(rows) * sum(map(len, read_power(folder)))
+        if windows > MOST_WINDOWS or integrals > MOST_INTEGRALS:
+            raise _refusal(path, "holds too many sensors and windows")
+        huge = any(abs(v) > 1e15 for row in rows for v in row.values() if not isinstance(v, str))
+        if huge or not all(row["start_s"] < row["end_s"] for row in rows):  # one may be NaN
+            raise _refusal(path, f"has an impossible number in {WINDOWS}")
 
 
 def _refusal(path: Path, reason: str) -> EnergyError:

@@ -158,6 +158,7 @@ def test_a_zip_too_large_for_an_attachment_is_not_written(refusal, monkeypatch):
     assert "pull request" in refusal(write_run(Path("a")))
 
 
+@pytest.mark.slow
 def test_a_folder_of_runs_gives_one_zip_of_those_that_pass(cli, refusal):
     write_run(Path("study/cut"), status="interrupted")
     write_run(Path("study/cut-too"), status="interrupted", batches=(1,))

@@ -86,6 +86,7 @@ def test_a_zip_made_by_hand_is_its_run(cli, files, prefix, more):
     assert cli("dataset", "check", path).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_zip_and_its_folder_are_one_run_with_one_dataset(cli):
     shutil.make_archive("runs/a", "zip", write_run(Path("runs/a")).parent, "a")
     assert "1 run again" in (checked := cli("dataset", "check", "runs")).stdout
@@ -150,11 +151,20 @@ def test_too_many_files_and_too_many_bytes_are_refused(files, refused):
     refused("unusual method")
 
 
+@pytest.mark.slow
 def test_too_many_integrals_are_refused_before_any_is_taken(files, refused):
     rails = b"".join(b"1,nvml,%d,0,1,\n" % number for number in range(500))
     windows = files["windows.csv"] + files["windows.csv"].splitlines(True)[-1] * 2000
     write_zip(files | {"power.csv": files["power.csv"] + rails, "windows.csv": windows})
     refused("too many sensors and windows")
+    write_zip(files | {"windows.csv": windows + windows.splitlines(True)[-1] * 8000})
+    refused("too many sensors and windows")
+
+
+@pytest.mark.parametrize("cells", [b"1,,NaN", b"1,,-inf", b"9" * 30 + b",,8.5"])
+def test_a_window_with_an_absurd_number_is_refused(files, refused, cells):
+    write_zip(resealed(files, "windows.csv", b"work,1,1,,8.5", b"work,1," + cells))
+    refused("windows.csv")
 
 
 @pytest.mark.parametrize(
@@ -170,6 +180,11 @@ def test_what_the_index_says_of_a_member_is_held_against_it(files, refused, offs
     data[start : start + len(field)] = field
     path.write_bytes(data)
     refused(cause)
+
+
+def test_a_window_may_leave_a_figure_unknown(cli, files):
+    path = write_zip(resealed(files, "windows.csv", b",250.0,,", b",250.0,nan,"))
+    assert cli("dataset", "check", path).returncode == 0
 
 
 @pytest.mark.parametrize("kept", [0, 1000, -10])
