@@ -78,7 +78,7 @@ def integrate(
     energy = integrate_log(log, window)
     if tokens and energy.partial:
         raise EnergyError(
-            f"{path} lacks readings for part of this time, so energy per token would be too low.",
+            f"{path} has a gap in its readings, so it misses some of the tokens' energy.",
             "Leave out --tokens to see where the gap is. Then choose a --from and --to that avoid "
             "it, and give the tokens of that time.",
         )

@@ -145,7 +145,9 @@ def watch(
         now_s = time()
         start_s, end_s = (moment_s(t or "now", f"--{n}", now_s, options) for n, t in past.items())
         if not start_s < min(end_s, now_s):
-            raise UsageError(f"--since {since} is not before {until or 'now'}.", "Correct it.")
+            raise UsageError(
+                f"--since {since} is not before {until or 'now'}.", "Give an earlier --since."
+            )
         folders.check_out(out, live=False)
         folder = _store(read_history(settings, start_s, min(end_s, now_s)), out, idle_w)
     elif server.url:

@@ -42,7 +42,7 @@ def build(
         elif sources or DEFAULT_PARENT.is_dir():
             # A dataset that is built over itself may hold the only copy of its samples.
             own = out.resolve() in (Path(source).expanduser().resolve() for source in sources)
-            given = sources or [DEFAULT_PARENT]
+            given = sources or [str(DEFAULT_PARENT)]
             contents = collect(given, zips, include_estimated, include_rounds, include_raw or own)
         else:
             shipped = [path for path in published_sources(shipped_folder()) if path.is_dir()]
@@ -80,7 +80,9 @@ def _published(archive: Path, zips: Zips) -> Contents:
     contents.notes += _unpack_received(archive / MEASURED, zips)
     inputs = find_inputs(archive)
     if local := sum(i.kind != "dataset" and not published_under(i.path) for i in inputs):
-        contents.notes.append(f"Left out the runs that are not in {archive / MEASURED}: {local}.")
+        contents.notes.append(
+            f"Runs left out because they are not in {archive / MEASURED}: {local}."
+        )
     return contents
 
 

@@ -120,4 +120,4 @@ def _unfit_to_publish(folder: Path, rows: list[Row]) -> Iterator[Problem]:
         yield problem(folder, None, f"cannot be published: {reason}")
     for path in sorted(folder.iterdir()) if in_place else ():
         if path.name not in (*RUN_FILES, *SKIPPED_FILES):
-            yield problem(path, None, "is no part of a run, so nothing checks what it holds")
+            yield problem(path, None, "is not one of a run's files; remove it")

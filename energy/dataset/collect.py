@@ -166,5 +166,7 @@ def _publishable(run: OpenedRun, include_estimated: bool, notes: list[str]) -> l
         notes.append(f"Left out {run.name}{part}: {FLAGS[flag].reason}{remedy}.")
     for row in kept:
         for message in outside_schema(row):
-            raise EnergyError(f"{run.path}: {row_name(row)}: {message}.", "Correct it there.")
+            raise EnergyError(
+                f"{run.path}: {row_name(row)}: {message}.", "Correct it in that file."
+            )
     return kept

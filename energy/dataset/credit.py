@@ -31,7 +31,9 @@ class Metadata:
             )
         for text in (title or cls.title, *(creators or ())):
             if not text.strip() or not text.isprintable():
-                raise UsageError(f"{text!r} is no title or name.", "Give one line of plain text.")
+                raise UsageError(
+                    f"{text!r} cannot be a title or name.", "Give one line of plain text."
+                )
         spdx = known[(licence or cls.licence).lower()]
         return cls(title or cls.title, tuple(creators or cls.creators), spdx)
 

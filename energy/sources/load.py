@@ -110,7 +110,8 @@ def _open_results(results: pd.DataFrame) -> list[OpenedRun]:
     for same in grouped(rows, KEY).values():
         if len(same) > 1:
             raise UsageError(
-                f"The run {same[0]['run_id'] or 'run'} has several rows for one load.",
+                f"The run {same[0]['run_id'] or 'run'} has several rows for one batch size or "
+                "rate.",
                 "Give each run its own run_id, or pass the tables one by one.",
             )
     return runs_in(rows)

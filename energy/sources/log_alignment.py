@@ -25,7 +25,7 @@ def origin_s(log: PowerLog, manifest: Manifest, windows: Sequence[WindowRow]) ->
     """The Unix time at which the log's own axis starts."""
     if log.clock.unsure_date:
         raise EnergyError(
-            f"The log's date {log.clock.unsure_date} may have the day or the month first.",
+            f"The log's date {log.clock.unsure_date} could have either the day or the month first.",
             "Give --dates day-first or month-first.",
         )
     if log.clock.kind == "daily":  # the day that puts the run nearest the log's middle
@@ -95,7 +95,7 @@ def check_covers(
             f"The log does not cover {lacking} of the run's {len(work)} windows. It begins "
             f"{_relative(begins_s)} the first and ends {_relative(ends_s)} the last"
             f"{', but has gaps' if begins_s <= 0 <= ends_s else ''}.",
-            f"Its power follows the run's load with {better}: give that."
+            f"Give {better}: with that, its power lines up with the run's work."
             if better
             else "Give a log of the whole run. If its clock is off, give --zone or --offset.",
         )

@@ -102,14 +102,18 @@ def _finished(folder: Path) -> Manifest:
         )
     if is_modified(folder, manifest):
         raise EnergyError(
-            f"A file in {folder} differs from its checksum.", "Restore the original folder."
+            f"{folder} has changed since the run finished: it differs from its checksums.",
+            "Restore the original folder.",
         )
     return manifest
 
 
 def _new_boundary(log: PowerLog, manifest: Manifest, folder: Path) -> str:
     if log.boundary is None:
-        raise UsageError("The log does not say what it covers.", "Give --boundary, such as wall.")
+        raise UsageError(
+            "The log does not say which parts of the machine it covers.",
+            "Give --boundary, such as wall for a meter at the socket.",
+        )
     for part in manifest.parts:
         if not part.discarded and (sensor := sensors_by_boundary(part.sensors).get(log.boundary)):
             raise UsageError(

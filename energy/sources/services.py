@@ -45,7 +45,7 @@ def services_of(sides: list[Side], requests: Requests, idle_w: IdleWatts) -> lis
         least_w = min(row["power_w"] for row in rows)
         if given_w is not None and given_w > ABOVE_IDLE * least_w:
             raise UsageError(
-                f"--idle-w gives {rows[0]['run_id']} {figure(given_w)} W, but it drew "
+                f"--idle-w is {figure(given_w)} W for {rows[0]['run_id']}, but it drew only "
                 f"{figure(least_w)} W at work.",
                 f"Give its power at rest, at the same boundary ({rows[0]['boundary'] or 'meter'}).",
             )
@@ -81,7 +81,9 @@ def parse_idle(given: IdleWatts) -> list[float | None]:
         found = [math.nan]
     if not all(watts is None or 0 <= watts < 1e9 for watts in found):
         raise UsageError(
-            f"Cannot read --idle-w {words[:40]!r}.", "Give watts: 70, or for each run 2.1,own,70."
+            f"Cannot read --idle-w {words[:40]!r}.",
+            "Give watts, as in 70, or one value for each run, as in 2.1,own,70 (own keeps what "
+            "that run measured).",
         )
     return found
 
@@ -98,7 +100,7 @@ def _idle_of_each(rows: list[Row], idle_w: IdleWatts) -> Sequence[float | None]:
         raise UsageError(
             f"--idle-w has {len(given)} {'values' if given[1:] else 'value'} for "
             f"{listed(row['run_id'] for row in meant)}.",
-            f"Give each run's in their order, with a point for decimals: --idle-w {form}",
+            f"Give one for each run, in order, with a point for decimals: --idle-w {form}",
         )
     by_run = {row["run_id"]: watts for row, watts in zip(meant, given, strict=False)}
     if missing := [row["run_id"] for row in lacking if by_run.get(row["run_id"]) is None]:

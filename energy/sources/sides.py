@@ -85,7 +85,9 @@ def _picked(
         if wanted and len(found) > 1:
             runs = [found[name] for name in wanted if name in found]
         if not runs:
-            raise UsageError(f"No --run names a run in {source}.", f"It has {some_of(found)}.")
+            raise UsageError(
+                f"{source} has none of the runs that --run names.", f"It has {some_of(found)}."
+            )
         picked += [(place, run) for run in runs]
         seen |= found.keys()
     if unknown := [name for name in wanted if name not in seen]:
@@ -124,7 +126,7 @@ def _generating(rows: list[Row], places: dict[str, int]) -> list[Row]:
     if left := next((row for row in rows if places[row["run_id"]] not in sources), None):
         raise UsageError(
             f"{left['run_id']} is a {left['workload']} sweep, which generates no tokens.",
-            "Name a decode, request or serve sweep, or a folder that holds one too.",
+            "Name a decode, request or serve sweep, or a folder that also holds one.",
         )
     return sorted(kept, key=lambda row: workload_of(row["workload"]).whole_requests)
 

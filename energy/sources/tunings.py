@@ -62,7 +62,8 @@ def tuning_in(
     tuning = read_tuning(folder, plan, boundary)
     if not tuning.starts:
         raise EnergyError(
-            f"{folder} has no finished window yet.", "Its `energy tune` command continues it."
+            f"{folder} has no finished window yet.",
+            "Repeat its `energy tune` command to continue it.",
         )
     if max_slowdown_pct in (None, plan.max_slowdown_pct):
         return tuning
