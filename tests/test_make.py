@@ -15,12 +15,13 @@ PYTHON = """#!/bin/sh
 case $* in
 --version) echo Python {version} ;;
 *platform*) echo {version} {machine} ;;
-*ensurepip*) {has_venv} ;;
+*import*ensurepip*) {has_venv} ;;
 *%d-venv*) echo python3.11-venv ;;
 *base_prefix*) echo '{home}' ;;
 '-m venv .venv')
   mkdir -p .venv/bin && touch .venv/bin/pip
   [ -e .venv/bin/python ] || cp "$0" .venv/bin/python ;;
+'-m ensurepip') touch .venv/bin/pip ;;
 '-m pip --version') [ -e .venv/bin/pip ] ;;
 '-m pip install'*)
   [ -e .venv/bin/pip ] && [ ! -e offline ] || exit 1
@@ -127,7 +128,9 @@ def test_an_unusable_environment_is_replaced_and_kept(machine, left):
     assert (machine.clone / ".venv/previous/notes.txt").read_text() == "mine"
 
 
-def test_a_working_environment_stays_and_gets_the_pip_that_it_lacks(machine):
+@pytest.mark.parametrize("file", ["activate", "other"])
+def test_a_working_environment_stays_and_gets_the_pip_that_it_lacks(machine, file):
+    machine.write(f"my clone/.venv/bin/{file}", "")
     machine.python(HOMEBREW)
     machine.python("my clone/.venv/bin/python", "3.12.0")
     assert machine.make("run").returncode == 0 and machine.installs() == ["3.12.0 ."]

@@ -40,3 +40,6 @@ jobs:
         run: energy run --model random:tiny --meter none --batch 1,2 --window 0.5 --repeats 2 --out "$RUNNER_TEMP/run"
       - run: energy dataset check runs
       - run: pytest -n 2 --dist worksteal -m "not slow"
+      - name: The light install, through make
+        if: runner.os != 'Windows'
+        run: make install-light && .venv/bin/energy doctor
