@@ -141,7 +141,7 @@ def test_mixtral_has_its_published_active_parameters(tmp_path, roofs):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        ('{"model_type": "mamba"}', "not known"),
+        ('{"model_type": "mamba"}', "(mamba) is unknown"),
         ('{"model_type": "llama"}', "lacks 'hidden_size'"),
         ("[1]", "Cannot size"),
         ("{", "Cannot read"),

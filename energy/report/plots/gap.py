@@ -52,10 +52,10 @@ def draw_gap(a: Row, b: Row, *, ax: Axes | None = None) -> Plot:
     if gap.bound:
         notes.append(f"Hatched bars are bounds; together they are {_step(gap.beyond_size)}.")
     notes.append(" ".join([*among([a, b]), subject.credit([a, b])]))
-    notes += [] if unlike_boundaries([a, b]) else [subject.boundary_note(a)]
+    unlike = "not like for like" if unlike_boundaries([a, b]) else ""
+    notes += [] if unlike else [subject.boundary_note(a)]
     shared, marks = subject.split_marks([[a], [b]])
-    title = "Where the gap comes from" + ": not like for like" * bool(unlike_boundaries([a, b]))
-    layout = Layout(title, notes, shared)
+    layout = Layout("Where the gap comes from", notes, subject.joined(shared, unlike, by="; "))
     plot, (axes,) = layout.stacked(ax, left_in=2.15)
     margin = 0.04 * (math.log(max(levels) / min(levels)) + 1)
     low, high = min(levels) / math.exp(2 * margin), max(levels) * math.exp(15 * margin)

@@ -145,7 +145,7 @@ def draw_latency(
         if axes.get_xscale() == "linear":
             axes.set_xlim(0, 1.1 * axes.dataLim.x1)
         sized = measured(every, load)
-        label_points(axes, [(r[wait], y.scale * r[y.column], count(r[load])) for r in sized])
+        _label_points(axes, [(r[wait], y.scale * r[y.column], count(r[load])) for r in sized])
     return plot
 
 
@@ -218,7 +218,7 @@ def _draw_target(axes: Axes, most: float) -> None:
     axes.annotate(label, (most, 1), (0, 2), across, "offset points", ha="center", size=8.5)
 
 
-def label_points(axes: Axes, points: list[tuple[float, float, str]]) -> None:
+def _label_points(axes: Axes, points: list[tuple[float, float, str]]) -> None:
     """Each label goes to a corner of its point where it is clear of other labels and rings, and
     nearest to that point. The last point chooses first, and one with no such corner gets none.
     """

@@ -1,10 +1,10 @@
 """Energy against speed, under each power limit or clock."""
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from energy.findings.tuning import CLOCK, Tuning
+from energy.findings.tuning import CLOCK, Trial, Tuning
 from energy.report.plots.layout import Layout
-from energy.report.plots.presets import label_points
 from energy.report.plots.style import GREY, Plot, Style, line_style, styled
 from energy.report.text import subject
 from energy.report.text.tuning import in_setting_order, start_text, trial_text
@@ -21,7 +21,7 @@ def draw_tuning(tuning: Tuning) -> Plot:
         best = tuning.best(start)
         name = f"batch {count(start['batch'])}: {trial_text(best) if best.changes else 'no gain'}"
         legend.append((name, line_style(index)))
-    key = f"100% is {start_text(tuning)}. Ringed: the best, with its 95% intervals."
+    key = f"100% is {start_text(tuning)}. Ringed: the best; any bars are 95% intervals."
     key += " Dashed: clocks." * any(CLOCK in trial.changes for trial in tuning.trials)
     about = " ".join(subject.describe(starts[:1], (*LOADS, *DEVICE_SETTINGS)))
     notes = [key, about, f"{subject.boundary_note(starts[0])} {subject.credit(starts)}"]
@@ -46,7 +46,21 @@ def draw_tuning(tuning: Tuning) -> Plot:
     axes.set(xlabel="Speed (%)", ylabel=f"Energy per {item(starts[0]['workload'])} (%)")
     axes.margins(0.14, 0.12)
     if not starts[1:]:
-        trials.sort(key=lambda trial: trial.changes == best.changes)
-        named = [(100 * t.speed.value, 100 * t.energy.value, trial_text(t)) for t in trials]
-        label_points(axes, named)
+        _name_points(axes, [tuning.best(starts[0]), *in_setting_order(tuning, starts[0])])
     return plot
+
+
+def _name_points(axes: Axes, trials: list[Trial]) -> None:
+    """As many as have room, in this order."""
+    taken: list[tuple[float, float]] = []
+    lowest = min(trials, key=lambda trial: trial.energy.value)
+    axes.autoscale_view()
+    for trial in trials:
+        point = 100 * trial.speed.value, 100 * trial.energy.value
+        x, y = axes.transLimits.transform(point)
+        if all(abs(x - left) > 0.14 or abs(y - below) > 0.08 for left, below in taken):
+            taken.append((x, y))
+            place: Style = {"textcoords": "offset points", "va": "top", "size": "small"}
+            side = -1 if trial.speed.value < lowest.speed.value else 1  # outside the curve
+            place["ha"] = "left" if side > 0 else "right"
+            axes.annotate(trial_text(trial), point, (5 * side, -5), color=GREY, **place)
