@@ -86,10 +86,12 @@ def with_meters_of(recorder: Recorder, settings: Settings) -> Settings:
 
 
 def _for_the_work(backend: Backend, target: Target) -> Backend:
-    """A backend without meters is no hardware. Its work may be anywhere, so it is not estimated."""
+    """A backend without meters is no hardware. Work that may be anywhere is not estimated."""
     if backend.meters:
         return backend
     hardware = find_backend(target.kind)
+    if target.stated:
+        return hardware
     sensors = tuple(name for name in hardware.fallback_meters if not meter_traits(name).estimates)
     return replace(hardware, fallback_meters=sensors)
 

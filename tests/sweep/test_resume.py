@@ -208,7 +208,7 @@ def test_a_withheld_setting_must_be_the_same_on_resume(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("FAKE_BACKEND", '{"lost_at": 3}')
         begun = cli("run", *SWEEP, "--query", 'w{host="one"}', "--out", "r")
-    assert "own command, for its --query, with --resume r" in " ".join(begun.stderr.split())
+    assert "original command (for its --query), with --resume r" in " ".join(begun.stderr.split())
     assert "one" not in Path("r/run.json").read_text()
     done = cli("run", "--resume", "r", "--query", 'w{host="two"}')
     assert done.returncode == 2 and "another --query" in done.stderr
