@@ -65,6 +65,7 @@ def _model(name: str, found: _Manifest | None, listed: dict[str, Any], url: str 
     details = listed.get("details")
     told = (found.config if found else {}) | listed | (details if isinstance(details, dict) else {})
     family = told.get("family") or told.get("model_family")
+    precision = told.get("quantization_level") or told.get("file_type")
     in_cloud = "runs in Ollama's cloud, where no meter of yours sees it"
     return AppModel(
         app="Ollama",
@@ -74,7 +75,7 @@ def _model(name: str, found: _Manifest | None, listed: dict[str, Any], url: str 
         url=url,
         how_to_serve="Start Ollama, as with `OLLAMA_NUM_PARALLEL=8 ollama serve`",
         size_bytes=found.size_bytes if found else int(listed.get("size") or 0),
-        precision=told.get("quantization_level") or told.get("file_type") or None,
+        precision=None if precision in (None, "", "unknown") else str(precision),
         refusal=in_cloud if told.get("remote_host") else refusal_for(f"{name} {family}"),
     )
 

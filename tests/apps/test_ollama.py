@@ -104,7 +104,8 @@ def test_without_llama_cpp_it_is_measured_through_the_server(running, without_ll
     assert done.returncode == 0, done.stderr
     assert "llama-server is not on PATH. Measuring Ollama's tiny:1b through its" in done.stderr
     [row] = energy.load("run").to_dict("records")
-    assert (row["engine"], row["workload"], row["precision"]) == ("ollama/server", "serve", "F32")
+    assert (row["engine"], row["workload"]) == ("ollama/server", "serve")
+    assert not row["precision"]  # this file states none, which Ollama calls "unknown"
     assert row["j_per_token"] > 0
     again = cli("run", "--model", "tiny:1b", *SHORT[:-2], "--resume", "run")
     assert "This run is complete" in again.stderr
@@ -186,14 +187,15 @@ def test_damaged_manifests_hide_no_other_model(store):
 def served(store, mock, monkeypatch):
     """The server has another tiny:1b than the store that we can read."""
     store("registry.ollama.ai/library/tiny/1b")
-    server = mock(pages={"/api/tags": {"models": [{"name": "tiny:1b", "digest": "0" * 64}]}})
+    listed = {"name": "tiny:1b", "digest": "0" * 64, "details": {"quantization_level": "Q4_0"}}
+    server = mock(pages={"/api/tags": {"models": [listed]}})
     monkeypatch.setenv("OLLAMA_HOST", f"0.0.0.0:{server.port}")
     return server
 
 
 def test_a_stale_copy_on_disk_is_not_taken_for_the_servers_model(served):
     settings = resolved(model="tiny:1b")
-    assert (settings.backend, settings.url) == ("server", served.url)
+    assert (settings.backend, settings.url, settings.precision) == ("server", served.url, "Q4_0")
 
 
 @pytest.mark.parametrize(
