@@ -144,7 +144,7 @@ def _fault(member: ZipInfo, name: str) -> str | None:
 
 
 def _check_samples(path: Path, folders: list[Path]) -> None:
-    """Refuses what would take very long to derive, or break the arithmetic."""
+    """Refuses what would take very long to derive."""
     windows = integrals = 0
     for folder in folders:
         rows = read_windows(folder)
@@ -152,9 +152,6 @@ def _check_samples(path: Path, folders: list[Path]) -> None:
         integrals += len(rows) * sum(map(len, read_power(folder)))
         if windows > MOST_WINDOWS or integrals > MOST_INTEGRALS:
             raise _refusal(path, "holds too many sensors and windows")
-        huge = any(abs(v) > 1e15 for row in rows for v in row.values() if not isinstance(v, str))
-        if huge or not all(row["start_s"] < row["end_s"] for row in rows):  # one may be NaN
-            raise _refusal(path, f"has an impossible number in {WINDOWS}")
 
 
 def _refusal(path: Path, reason: str) -> EnergyError:

@@ -95,7 +95,7 @@ def read_windows(folder: Path) -> list[WindowRow]:
         for block in whole_lines(folder / WINDOWS):
             for cells in csv.DictReader(io.StringIO(block.decode("utf-8-sig"))):
                 row = {name: _cell(name, text) for name, text in cells.items() if text != ""}
-                if row["end_s"] <= row["start_s"] or not {"part", "kind"} <= row.keys():
+                if not row["start_s"] < row["end_s"] or not {"part", "kind"} <= row.keys():
                     raise ValueError(f"row {len(rows) + 1} is not a window")
                 if row["kind"] == "work" and not {"round", "tokens"} <= row.keys():
                     raise ValueError(f"row {len(rows) + 1} lacks its round or tokens")
@@ -166,4 +166,6 @@ def whole_lines(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
 def _cell(name: str, text: str) -> Any:
     if name in ("kind", "flags"):
         return text
-    return int(text) if name in ("part", "round", "batch") else float(text)
+    if abs(number := int(text) if name in ("part", "round", "batch") else float(text)) > 1e15:
+        raise ValueError(f"{name} has an impossible number")
+    return number

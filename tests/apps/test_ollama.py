@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import energy
@@ -105,7 +106,7 @@ def test_without_llama_cpp_it_is_measured_through_the_server(running, without_ll
     assert "llama-server is not on PATH. Measuring Ollama's tiny:1b through its" in done.stderr
     [row] = energy.load("run").to_dict("records")
     assert (row["engine"], row["workload"]) == ("ollama/server", "serve")
-    assert not row["precision"]  # this file states none, which Ollama calls "unknown"
+    assert pd.isna(row["precision"])  # this file states none, which Ollama calls "unknown"
     assert row["j_per_token"] > 0
     again = cli("run", "--model", "tiny:1b", *SHORT[:-2], "--resume", "run")
     assert "This run is complete" in again.stderr

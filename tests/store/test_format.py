@@ -38,3 +38,13 @@ def test_an_interrupted_version_1_run_resumes_and_reports(cli):
     assert list(results["repeats"]) == [2, 2, 2]
     assert not results["flags"].str.contains("incomplete|modified|other_card").any()
     assert "second sequence saved" in cli("report", "r").stdout
+
+
+@pytest.mark.parametrize(("column", "cell"), [("start_s", "nan"), ("batch", "9" * 30)])
+def test_an_impossible_window_is_named_as_damage(cli, column, cell):
+    windows = shutil.copytree(FORMAT_1, Path("r")) / "windows.csv"
+    table = pd.read_csv(windows, dtype=str)
+    table.loc[1, column] = cell
+    table.to_csv(windows, index=False, lineterminator="\n")
+    done = cli("report", "r")
+    assert done.returncode == 1 and "Cannot read" in done.stderr and "windows.csv" in done.stderr
