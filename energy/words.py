@@ -64,7 +64,7 @@ def percent(value: float, signed: bool = False) -> str:
 
 def change(ratio: float, what: str) -> str:
     """A ratio in words: `70% more speed`, `6.00× the speed` or `the same power`."""
-    if ratio >= 2:
+    if ratio >= 1.99:
         return f"{figure(ratio)}× the {what}"
     if abs(ratio - 1) < 0.0005:
         return f"the same {what}"

@@ -145,7 +145,7 @@ def report(
         return show_watch(
             findings.of_run(run) if run else findings, path, tariff, files, Format(output)
         )
-    why = "is for --rate, or the whole report of a watch."
+    why = "needs --rate, or a watch's folder with no other choices."
     refuse_given({"idle_w": load.idle_w}, why, "Leave it out.")
 
     runs = open_source(source)
@@ -188,7 +188,7 @@ def _sizes(predict: str | None) -> tuple[int, ...]:
     except UsageError as error:
         raise UsageError(error.cause.replace("--batch", "--predict"), remedy) from None
     if sizes is None:
-        raise UsageError("--predict has no `auto`.", remedy)
+        raise UsageError("--predict does not take `auto`.", remedy)
     return sizes
 
 
@@ -201,7 +201,7 @@ def _one_setup(source: str, run: str | None, boundary: str | None, workload: str
     if others:
         names = some_of(side.runs[0].name for side in (first, *others))
         raise UsageError(
-            f"{source} holds several set-ups.", f"Use `energy compare`, or one with --run: {names}."
+            f"{source} holds several set-ups.", f"Use `energy compare`, or pick a --run: {names}."
         )
     return first
 

@@ -53,7 +53,7 @@ class Chart:
         if any(map(_steps, self.panels)):
             notes.append("Points that overlap are set slightly apart.")
         if not all(known(point.x) for point in self._points()):
-            notes.append(f"A level across a panel has no stated {self.panels[0].x.name}.")
+            notes.append(f"A flat dashed line is a run with no stated {self.panels[0].x.name}.")
         return list(filter(None, notes))
 
     def layout(self) -> Layout:

@@ -37,7 +37,7 @@ def crossover_text(
     one, other = (measured(rows, "batch", "j_per_token") for rows in (one, other))
     every = leads(one, other)
     if not every:
-        return "None: the sweeps share no range of batch sizes."
+        return "None: the runs' batch sizes do not overlap."
     resolved = [lead for lead in every if lead.resolved]
     span = f"from batch {count(every[0].batch)} to {count(every[-1].batch)}"
     texts = []
@@ -62,7 +62,7 @@ def crossover_text(
     if bare and found:
         texts.append(f"Without intervals for {listed(bare)}, that may be chance.")
     elif resolved and one_run_each(replicates_of(one[0]), replicates_of(other[0])):
-        texts.append("That rests on one run each.")
+        texts.append("That rests on only one run of each.")
     if resolved and one[0]["boundary"] != other[0]["boundary"]:
         return f"Not like for like, since the boundaries differ. {' '.join(texts)}"
     return " ".join(texts)

@@ -40,7 +40,9 @@ def roofline_from(given: RoofOptions, rows: list[Row]) -> tuple[Roofline, Lines]
     if given.model and given.params:
         raise UsageError("--model and --params both give the model's size.", "Leave one out.")
     if given.compute and (not given.device or given.tflops):
-        raise UsageError("--compute picks one of --device's figures.", "Use it without --tflops.")
+        raise UsageError(
+            "--compute picks one of a --device's published FLOP/s.", "Give --device, not --tflops."
+        )
     if given.bits and given.bits > 64:
         raise UsageError(f"No weight has {given.bits:g} bits.", "Give --bits as 4, 8, 16 or so.")
     roofs, heading = Roofline(), []
@@ -81,7 +83,7 @@ def _with_model(roofs: Roofline, given: RoofOptions, of_run: bool) -> Roofline:
         in_file = size.stored_bytes is not None
         if not (given.bits or size.bits or in_file):
             raise UsageError(
-                f"{given.model} does not say how wide its weights are.", "Give --bits."
+                f"{given.model} does not say how many bits a weight has.", "Give --bits."
             )
         bits = given.bits or size.bits or 8 * (size.stored_bytes or 0) / size.params
         roofs = replace(
