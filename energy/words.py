@@ -82,6 +82,13 @@ def energy(joules: float) -> str:
     return f"{figure(joules * scale)} {unit}"
 
 
+def size(byte_count: float) -> str:
+    scale, unit = (
+        (1e9, "GB") if byte_count >= 1e9 else (1e6, "MB") if byte_count >= 1e6 else (1e3, "kB")
+    )
+    return f"{figure(byte_count / scale)} {unit}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{math.ceil(seconds)} s"

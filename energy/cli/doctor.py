@@ -3,7 +3,7 @@
 import math
 import shutil
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +19,7 @@ from energy.results.formats import to_csv, to_json
 from energy.settings import Settings
 from energy.sweep.apps import app_models
 from energy.sweep.choice import resolve
-from energy.words import command_line, figure, listed, plain
+from energy.words import command_line, figure, listed, plain, size
 
 _NO_ENGINE = "Nothing here can run a model yet. Install an engine as above, then ask again."
 
@@ -57,11 +57,12 @@ def doctor(
         emit(to_csv(pd.DataFrame(rows, columns=["kind", "name", "works", "detail"], dtype=str)))
     else:
         print_lines(labelled([(name, str(value)) for name, value in versions.items()]))
-        _print_group(f"Backends (auto takes {auto})", backends)
-        _print_group("Engines", engines)
-        _print_group("Meters", meters)
+        said: set[str] = set()
+        _print_group(f"Backends (auto takes {auto})", backends, said)
+        _print_group("Engines", engines, said)
+        _print_group("Meters", meters, said)
         if models:
-            _print_group("Models of Ollama and LM Studio", models)
+            _print_group("Models of Ollama and LM Studio", models, said)
         if flags := {flag for finding in meters for flag in finding.flags}:
             out.print()
             print_flags(flags)
@@ -77,19 +78,16 @@ def doctor(
 def _try_models() -> list[Diagnosis]:
     """The best for a first run comes first: small, and by its file, which takes any batch."""
     found: list[tuple[bool, float, Diagnosis]] = []
-    remedies = set()
     for model in app_models():
-        size = f"{model.app}, {figure(model.size_bytes / 1e9)} GB"
+        about = f"{model.app}, {size(model.size_bytes)}"
         try:
             settings = resolve({"model": model.name})[1]
         except EnergyError as error:
-            remedy = "" if error.remedy in remedies else error.remedy  # once is enough
-            remedies.add(remedy)
-            tried = Diagnosis(model.name, False, f"{size}. {error.cause}", remedy)
+            tried = Diagnosis(model.name, False, f"{about}. {error.cause}", error.remedy)
             found.append((True, math.inf, tried))
         else:
             way = "through its server" if settings.url else f"by its file, on {settings.engine}"
-            tried = Diagnosis(model.name, True, f"{size}, {way}")
+            tried = Diagnosis(model.name, True, f"{about}, {way}")
             found.append((bool(settings.url), model.size_bytes, tried))
     return [one for *_, one in sorted(found, key=lambda ranked: ranked[:2])]
 
@@ -113,11 +111,15 @@ def _program() -> list[str]:
     ]
 
 
-def _print_group(title: str, findings: list[Diagnosis]) -> None:
+def _print_group(title: str, findings: list[Diagnosis], remedies: set[str]) -> None:
+    """A remedy is given once: `remedies` collects those so far."""
     out.print(f"\n{title}", style="bold")
     width = max(len(finding.name) for finding in findings)
-    ordered = sorted(findings, key=lambda finding: not finding.works)
-    lines = [(f"{f.name:{width}}  {'works' if f.works else 'no'}", _describe(f)) for f in ordered]
+    lines = []
+    for one in sorted(findings, key=lambda finding: not finding.works):
+        text = _describe(replace(one, remedy="") if one.remedy in remedies else one)
+        lines.append((f"{one.name:{width}}  {'works' if one.works else 'no'}", text))
+        remedies.add(one.remedy)
     print_lines(labelled(lines))
 
 

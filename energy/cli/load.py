@@ -32,12 +32,16 @@ class LoadGroup:
     new_tokens: Annotated[
         int | None, option("N", "With --rate: an answer's length. Default: the run's.")
     ] = None
-    prompt_tokens: Annotated[int | None, option("N", "Likewise a prompt's; 0 is decode alone.")] = (
-        None
-    )
+    prompt_tokens: Annotated[
+        int | None, option("N", "With --rate: a prompt's length; 0 leaves prompts out.")
+    ] = None
     idle_w: Annotated[
         list[str] | None,
-        option("W", "Power at rest, for --rate or a watch. For several runs: 2.1,own,70."),
+        option(
+            "W",
+            "Idle power, for --rate or a watch. For several runs give one each, with `own` for the "
+            "one that a run recorded: 2.1,own,70.",
+        ),
     ] = None
 
     def __post_init__(self) -> None:

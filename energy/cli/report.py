@@ -80,7 +80,7 @@ class ReportFiles(FileGroup):
 def report(
     *,
     source: Annotated[
-        str, typer.Argument(help="A run folder, a table (- is stdin), or a shipped id.")
+        str, typer.Argument(help="A run's folder or zip, a table (- is stdin), or a shipped id.")
     ],
     run: RunOption = None,
     boundary: Annotated[

@@ -9,7 +9,7 @@ from energy.cli.options import new_file
 from energy.cli.printing import labelled, print_lines, say, wrap
 from energy.dataset import share as sharing
 from energy.dataset.credit import Metadata
-from energy.words import figure, plain
+from energy.words import plain, size
 
 
 def share(
@@ -27,8 +27,9 @@ def share(
     path, revealed = sharing.share(run.expanduser(), out and out.expanduser(), say)
     print_lines(wrap("The check passed. Anyone who gets the zip can read this:"), "bold")
     print_lines(["", *labelled(revealed), ""])
-    size = f"{figure(path.stat().st_size / 1e3)} kB"
-    print_lines([f"Wrote {plain(path)} ({size}). Nothing was uploaded."], "bold")
+    print_lines(
+        [f"Wrote {plain(path)} ({size(path.stat().st_size)}). Nothing was uploaded."], "bold"
+    )
     print_lines(
         wrap(
             "If all of the above may be public, attach the zip to a new issue in this project's "

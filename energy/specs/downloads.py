@@ -6,7 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from energy.specs.revisions import split_revision
-from energy.words import figure
+from energy.words import size
 
 TIMEOUT_S = 10
 
@@ -24,8 +24,8 @@ def announce_download(model: str, *choices: Sequence[str]) -> None:
             if not hub.try_to_load_from_cache(name, file, revision=info.sha):
                 url = hub.hf_hub_url(name, file, revision=info.sha)
                 total += hub.get_hf_file_metadata(url, timeout=TIMEOUT_S).size or 0
-        size = f"{figure(total / 1e9)} GB" if total >= 1e9 else f"{figure(total / 1e6)} MB"
         if total:
             logging.getLogger("energy").warning(
-                f"Downloading {model} ({size}) from Hugging Face to {hub.constants.HF_HUB_CACHE}."
+                f"Downloading {model} ({size(total)}) from Hugging Face "
+                f"to {hub.constants.HF_HUB_CACHE}."
             )

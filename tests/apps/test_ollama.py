@@ -177,6 +177,13 @@ def test_a_model_that_its_file_does_not_stand_for_is_refused(store, layers, conf
         resolved(model="odd:1b")
 
 
+def test_roofline_sizes_a_model_by_its_name(store, cli, tiny_gguf):
+    store("registry.ollama.ai/library/tiny/1b")
+    asked = ("roofline", "--device", "B200", "--format", "json", "--model")
+    by_name, by_file = (cli(*asked, model) for model in ("tiny:1b", tiny_gguf))
+    assert by_name.returncode == 0 and by_name.stdout == by_file.stdout
+
+
 def test_damaged_manifests_hide_no_other_model(store):
     sound = store("registry.ollama.ai/library/sound/1b")
     for number, text in enumerate(["", "[]", "{}", '{"layers": [1]}', '{"layers": 1}']):

@@ -12,6 +12,7 @@ from energy.specs.devices import choose_device
 from energy.specs.gguf import open_gguf
 from energy.specs.gguf_files import is_gguf
 from energy.specs.models import model_size, precision_bits
+from energy.sweep.apps import find_app_model
 from energy.words import count, listed
 from energy.workloads import workload_of
 
@@ -75,9 +76,10 @@ def roofline_from(given: RoofOptions, rows: list[Row]) -> tuple[Roofline, Lines]
 
 
 def _with_model(roofs: Roofline, given: RoofOptions, of_run: bool) -> Roofline:
-    in_file = bool(given.model and is_gguf(given.model))
+    of_app = find_app_model(given.model) if given.model else None
+    in_file = bool(of_app or (given.model and is_gguf(given.model)))
     if given.model and in_file:
-        roofs = _with_gguf(roofs, given.model)
+        roofs = _with_gguf(roofs, of_app.gguf_file() if of_app else given.model)
     elif given.model:
         size = model_size(given.model)
         in_file = size.stored_bytes is not None
