@@ -46,7 +46,7 @@ class PaddedLinear(Linear):
         raise NotImplementedError
 
     def _planned_product(self, x: Tensor, y: Tensor, store: Store, buffers: Buffers) -> list[Call]:
-        return [lambda: store(y, self._padded_product(x))]
+        raise NotImplementedError
 
     width = 64
 

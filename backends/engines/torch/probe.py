@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
 
 import torch
 
 from .. import probe
-from .cpu import OneDnnLinear, on_huge_pages
+from .cpu import on_huge_pages
 from .device import free_bytes, synchronise
-from .trial import works
+from .trial import linear_of, works
 
 
 def bandwidth_gb_s(device: torch.device) -> tuple[float, float]:
@@ -36,7 +35,7 @@ def tflops(device: torch.device, dtype: torch.dtype) -> float:
         flops = 2 * size**3
         rate = _peak_rate(device, partial(torch.mm, a, a.T), flops, share=1 / 3)
         if onednn:
-            product = OneDnnLinear(SimpleNamespace(weight=a, bias=None))
+            product = linear_of("onednn", a)
             rate = max(rate, _peak_rate(device, partial(product, a), flops, share=1 / 3))
         best = max(best, rate / 1e12)
         size *= 2

@@ -36,7 +36,7 @@ def works(products: str, dtype: torch.dtype) -> bool:
     """Some operators are private to torch, and depend on the build and the CPU: try them."""
     x = torch.arange(128, dtype=dtype).view(2, 64)
     try:
-        linear = _of(products, torch.eye(64, dtype=dtype))
+        linear = linear_of(products, torch.eye(64, dtype=dtype))
         return linear(x).equal(x) and linear.added_to(x.clone(), x).equal(2 * x)
     except (AttributeError, RuntimeError, EnergyError):
         return False
@@ -65,7 +65,7 @@ def _fastest(names: list[str], model: Model, settings: Settings) -> str:
     workload, batches, weights = workload_of(settings.workload), _batches(settings), _sample(model)
     passes: dict[tuple[str, int | None], list[Call]] = {}
     for name in names:
-        move_to_huge_pages(linears := [_of(name, weight) for weight in weights])
+        move_to_huge_pages(linears := [linear_of(name, weight) for weight in weights])
         if workload.generates:
             passes |= {(name, batch): _decode_pass(linears, batch) for batch in batches}
         if not workload.decode_only:
@@ -94,7 +94,7 @@ def _sample(model: Model) -> list[Tensor]:
     return weights
 
 
-def _of(products: str, weight: Tensor) -> Linear:
+def linear_of(products: str, weight: Tensor) -> Linear:
     return PRODUCTS[products](SimpleNamespace(weight=weight, bias=None))
 
 

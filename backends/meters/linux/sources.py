@@ -116,5 +116,4 @@ def _firmware(boundary: str, meters: list[Path], what: str, device: str = "") ->
 
 
 def _seconds(path: Path, otherwise: float) -> float:
-    milliseconds = read_value(path)
-    return (int(milliseconds) / 1000 if milliseconds.isdigit() else 0) or otherwise
+    return (scaled(path, 1) or 0) / 1000 or otherwise

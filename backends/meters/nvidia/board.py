@@ -8,7 +8,7 @@ from energy.power.sensor import DeviceState, Reading
 
 from ...nvidia import Handle, ask, name_of, pynvml
 from ..period import UpdatePeriod
-from .sampler import read_fields, read_legacy
+from .sampler import read_watts
 
 SLOWEST_UPDATE_S = 0.5  # the driver's default, assumed until the real period shows
 NO_BOARD_DRAWS_W = 3000.0
@@ -24,13 +24,13 @@ class Board:
         self.name = name_of(handle)
         self.uuid: str = pynvml.nvmlDeviceGetUUID(handle)
         self.address = self.uuid  # for the sampler
-        instant, average = read_fields(pynvml, handle)
+        instant, average = read_watts(pynvml, handle)
         # The average sees all of the time; on an A100 or H100 the instant field sees a quarter.
         self._counts_average = bool(average)
         self.average_s = 1.0 if average else 0.0
         self.instant_only = not average and bool(re.search(_GA100, self.name))
         if not instant and not average:
-            if read_legacy(pynvml, handle)[0] is None:
+            if read_watts(pynvml, handle, legacy=True)[0] is None:
                 raise EnergyError(
                     f"{self.name} does not report its power.",
                     "Use `--meter none`, with a wall meter's log for `energy report --power-log`.",

@@ -18,9 +18,11 @@ _GPU_IS_LOST = 15
 SAMPLES_PER_WRITE = 4  # each write wakes the parent, which costs more than the sample
 
 
-def read_fields(nvml: Any, handle: Any) -> list[float | None]:
+def read_watts(nvml: Any, handle: Any, legacy: bool = False) -> list[float | None]:
     """Instant and averaged watts. A field that is not supported does not raise, so ask each."""
     try:
+        if legacy:  # the one reading of drivers without the fields, in the place of the instant one
+            return [nvml.nvmlDeviceGetPowerUsage(handle) / 1000, None]
         fields = nvml.nvmlDeviceGetFieldValues(handle, [INSTANT, AVERAGE])
     except nvml.NVMLError as error:
         if error.value == _GPU_IS_LOST:
@@ -30,16 +32,6 @@ def read_fields(nvml: Any, handle: Any) -> list[float | None]:
         getattr(field.value, _MEMBERS[field.valueType]) / 1000 if field.nvmlReturn == 0 else None
         for field in fields
     ]
-
-
-def read_legacy(nvml: Any, handle: Any) -> list[float | None]:
-    """The one reading of drivers without the fields, in the place of the instant one."""
-    try:
-        return [nvml.nvmlDeviceGetPowerUsage(handle) / 1000, None]
-    except nvml.NVMLError as error:
-        if error.value == _GPU_IS_LOST:
-            raise
-        return [None, None]
 
 
 def _end_with_parent() -> None:
@@ -52,14 +44,13 @@ def main(period_s: float, gpus: list[str]) -> None:
 
     try:
         pynvml.nvmlInit()
-        readers = [read_legacy if gpu.startswith("legacy:") else read_fields for gpu in gpus]
         handles = [pynvml.nvmlDeviceGetHandleByUUID(gpu.removeprefix("legacy:")) for gpu in gpus]
         # Only now: on Windows, loading a library can hang while a thread waits on standard input.
         threading.Thread(target=_end_with_parent, daemon=True).start()
         lines = []
         while True:
-            for index, (read, handle) in enumerate(zip(readers, handles, strict=True)):
-                watts = read(pynvml, handle)
+            for index, handle in enumerate(handles):
+                watts = read_watts(pynvml, handle, gpus[index].startswith("legacy:"))
                 lines.append(json.dumps([index, perf_counter(), *watts]) + "\n")
             if len(lines) >= SAMPLES_PER_WRITE * len(gpus):
                 os.write(1, "".join(lines).encode())
