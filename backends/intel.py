@@ -13,10 +13,8 @@ from .meters.linux.cards import working_cards
 def check() -> str:
     if not (cards := working_cards(Target("intel"))):
         raise EnergyError(
-            "This system shows no Intel GPU with a power sensor.",
-            sensor_remedy(
-                "An integrated one is part of the processor, which the rapl meter reads."
-            ),
+            "No Intel GPU with a power sensor was found.",
+            sensor_remedy("Integrated graphics are measured with the CPU, by `--meter rapl`."),
         )
     return f"{' + '.join(card.device for card in cards)}, with llama.cpp"
 

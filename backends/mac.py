@@ -16,7 +16,7 @@ def check_chip() -> None:
     if platform.system() == "Darwin" and "ARM64" not in platform.version().upper():
         raise NoSensor(
             "This is an Intel Mac. MLX and the Mac meters need Apple Silicon.",
-            "Serve the model, and use `--backend server --meter estimate`.",
+            "For an estimate from CPU time, serve the model and give `--url URL --meter estimate`.",
         )
 
 
@@ -25,8 +25,8 @@ def check_python() -> None:
     check_chip()
     if platform.system() == "Darwin" and platform.machine() != "arm64":
         raise EnergyError(
-            "This Python is built for Intel and runs under Rosetta, where there is no MLX.",
-            "Install an arm64 Python, and install this package again with it.",
+            "This Python is an Intel build that runs under Rosetta, and MLX needs an arm64 one.",
+            "Install one, such as Homebrew's or python.org's, and install this package with it.",
         )
 
 

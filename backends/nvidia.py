@@ -31,8 +31,15 @@ def nvml() -> Iterator[None]:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-        raise (NoSensor if error.value in absent else EnergyError)(
+        if error.value in (
+            pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
+            pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
+        ):
+            raise NoSensor(
+                f"No NVIDIA driver was found ({error}).",
+                "If there is an NVIDIA GPU, check `nvidia-smi`.",
+            ) from error
+        raise EnergyError(
             f"NVIDIA's driver does not answer: {error}.",
             "Check that `nvidia-smi` works (reboot after a driver update), or use another --meter.",
         ) from error
@@ -135,7 +142,10 @@ def choose_boards(uuids: Sequence[str], gpus: Sequence[str]) -> list[Handle]:
             "NVIDIA's driver shows no GPU.", "Check `nvidia-smi`, or use another --meter."
         )
     if uuids and gpus:
-        raise UsageError("--gpus does not apply: the working GPU is metered.", "Use --device.")
+        raise UsageError(
+            "--gpus does not apply: the GPU that runs the model is the one measured.",
+            "Choose it with --device.",
+        )
     chosen = [_find(name, boards) for name in uuids or gpus] or _visible(boards)
     return list(by_uuid(chosen).values())
 
@@ -187,7 +197,7 @@ def _require_bus_order(boards: dict[int, Handle]) -> None:
     mixed = len(names) > 1 or (len(boards) > 1 and UNREADABLE_NAME in names)
     if mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         raise NotHere(
-            "CUDA numbers unlike GPUs by speed, so its numbers do not say which board is meant.",
+            "These GPUs differ, so CUDA may number them in another order than nvidia-smi does.",
             "Put UUIDs (`nvidia-smi -L`) in CUDA_VISIBLE_DEVICES, set "
             "CUDA_DEVICE_ORDER=PCI_BUS_ID, or give --gpus.",
         )
@@ -203,5 +213,7 @@ def _find(name: str, boards: dict[int, Handle]) -> Handle:
         if not found and (part := ask("nvmlDeviceGetHandleByUUID", f"MIG-{bare}")) is not None:
             found = [ask("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", part)]
     if len(found) != 1 or found[0] is None:
-        raise NotHere(f"NVML has no single GPU {name}.", "`nvidia-smi -L` lists the GPUs.")
+        raise NotHere(
+            f"{name} does not name exactly one NVIDIA GPU.", "`nvidia-smi -L` lists them."
+        )
     return found[0]

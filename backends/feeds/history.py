@@ -26,10 +26,10 @@ from .stored import Stored
 TIMEOUT_S = 130.0  # Prometheus gives up on a query after two minutes
 LAG_MATTERS = 8  # in steps of fewer than so many of the sensor's periods
 MOST_ALIGNED = 50  # servers
-_SLICED = "it has a MIG slice, and the power is the whole board's"
+_SLICED = "it runs on a MIG slice, and only the whole GPU's power is known"
 _NAME_THEM = (
-    "Give the GPUs' series the server's `pod` or `node` label. Or choose one server with --model "
-    "or --url, and name its GPUs with --gpus or --query."
+    "Label each GPU's power metric with its server's `pod` or `node`. Or choose one server with "
+    "--model or --url, and name its GPUs with --gpus or --query."
 )
 
 
@@ -64,7 +64,7 @@ def read_history(settings: Settings, start_s: float, end_s: float) -> Record:
         if model in models
     ]
     if not frames:
-        cause = " ".join(["No server's energy is known.", *record.notes[:3]])
+        cause = " ".join(["No server could be matched to its GPUs.", *record.notes[:3]])
         raise EnergyError(cause, _NAME_THEM)
     record.notes += [_NAME_THEM] if record.notes else []
     record.notes += _unused(boards, pairing)

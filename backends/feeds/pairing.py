@@ -23,8 +23,8 @@ LEAST_SWING = 0.1  # of the watts that the work moves the leading GPU by; a ripp
 LEAST_BLOCKS = 8
 ALIKE = 0.7  # the GPUs of one server draw at least this share of the busiest one's power
 
-NO_GPU = "no GPU has its pod or host in its labels"
-UNCLEAR = "its host has GPUs that may not be its own"
+NO_GPU = "no GPU is labelled with its pod or host"
+UNCLEAR = "it is unclear which of its host's GPUs it uses"
 SHARED = "another server ran on the same host or GPU"
 
 

@@ -22,8 +22,8 @@ _BIRTH = "process_start_time_seconds"
 _WANTED = re.compile(rf"\n((?:{'|'.join(map(re.escape, (*NAMES, _BIRTH)))})[ {{].*)")
 _REMEDY = (
     "Start llama.cpp with --metrics, SGLang with --enable-metrics, or vLLM without "
-    "--disable-log-stats. Any other server, such as Ollama, is counted by a pass-through: "
-    "add `--listen PORT`, and point its clients at that port."
+    "--disable-log-stats. For any other server, such as Ollama, add `--listen PORT` and point "
+    "its clients at that port: a proxy there counts the tokens."
 )
 
 
@@ -54,7 +54,9 @@ class ScrapeFeed:
                 self._server.identify(page.counters.engine)
         except EnergyError as error:
             if not self._lost:
-                self._say(f"{error.cause} The watch goes on, and will have a gap if that lasts.")
+                self._say(
+                    f"{error.cause} Still watching; if this lasts, the record will have a gap."
+                )
             # A counter spans a missed scrape, unless another server may have taken its place.
             gone = isinstance(error, Failure) and error.status in (None, 502, 503)
             self._lost = NO_COUNTERS if gone or self._lost == NO_COUNTERS else "missed"
@@ -105,7 +107,7 @@ class ScrapeFeed:
                 raise
             page = None
         if not page:
-            raise EnergyError("The server has no counters of tokens on /metrics.", _REMEDY)
+            raise EnergyError("The server publishes no token counts at /metrics.", _REMEDY)
         return page
 
 

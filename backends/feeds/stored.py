@@ -46,7 +46,7 @@ class Stored:
         tokens = self._extents(list(outputs), start_s, end_s)
         if not tokens:
             raise EnergyError(
-                "Prometheus has no counters of vLLM, llama.cpp or SGLang for that time.",
+                "Prometheus has no token counts from vLLM, llama.cpp or SGLang for that time.",
                 "Have it scrape the server's /metrics, which llama.cpp has with --metrics "
                 "and SGLang with --enable-metrics. Or give an earlier --since.",
             )

@@ -141,7 +141,8 @@ def test_each_model_gets_its_own_gpus_and_what_is_in_doubt_is_left_out(history):
         assert done.models[model]["output_tokens"] == approx(tokens, rel=0.005), model
     notes = " ".join(done.found["notes"])
     assert "crowded-0: another server ran on the same host" in notes
-    assert "unmetered: no GPU has its pod or host" in notes and "sliced: it has a MIG" in notes
+    assert "unmetered: no GPU is labelled with its pod or host" in notes
+    assert "sliced: it runs on a MIG" in notes
     assert "5 of the 17 devices" in notes
     assert done.found["seconds"] == approx(SECONDS, rel=0.01)
     assert set(done.found["cost_model"].values()) == {None}
@@ -223,8 +224,8 @@ def test_since_and_until_cut_the_range(history):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (("--until", "12h"), "no counters of vLLM"),
-        (("--since", START_S + SECONDS - 10), "no counters of vLLM"),
+        (("--until", "12h"), "no token counts from vLLM"),
+        (("--since", START_S + SECONDS - 10), "no token counts from vLLM"),
         (("--model", "other"), "Choose from"),
         (("--query", "nothing"), "no power for that time from --query"),
         (("--model", "alone", "--gpus", "7"), "lacks some of those GPUs"),

@@ -321,7 +321,7 @@ def test_from_the_command_line_nothing_private_is_stored_and_an_end_waits_for_re
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as watch:
         try:
-            while "Watching" not in (line := watch.stderr.readline()):
+            while "Recording to" not in (line := watch.stderr.readline()):
                 assert line
             links = psutil.Process(watch.pid).net_connections()
             assert {c.laddr for c in links if c.status == "LISTEN"} == {

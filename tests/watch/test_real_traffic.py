@@ -30,7 +30,7 @@ def watching(*options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-m", "energy", "watch", *words], **pipes) as watch:
         try:
-            while "Watching" not in (line := watch.stderr.readline()):
+            while "Recording to" not in (line := watch.stderr.readline()):
                 assert line
             yield lambda: watch.send_signal(signal.SIGINT) or json.loads(watch.communicate()[0])
         finally:

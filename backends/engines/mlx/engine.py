@@ -55,7 +55,7 @@ class MlxEngine:
 
         if weights.nbytes > (free := device.free_bytes()):
             raise TooLarge(
-                f"The weights take {_gb(weights.nbytes)}, but only {_gb(free)} can be had.",
+                f"The weights take {_gb(weights.nbytes)}, but only {_gb(free)} is available.",
                 "Use `--quantize 4`, or a smaller model.",
             )
         with _explained("The model"):
@@ -65,11 +65,8 @@ class MlxEngine:
                 mx.eval(array)
                 mx.clear_cache()
 
-        name = device.name()
         columns: Facts = {
-            "device": name,
-            "device_class": machine.device_class(name),
-            "n_devices": 1,
+            **machine.device_columns([device.name()]),
             "bandwidth_gb_s": bandwidth_gb_s,
             "tflops": tflops,
             "engine": "mlx",
@@ -137,8 +134,8 @@ class MlxEngine:
         need = self._footprint.need_bytes(self.weights, self._settings, batch, device.on_metal())
         if need > (free := device.free_bytes()):
             raise TooLarge(
-                f"Batch {batch} needs about {_gb(need)} beside the weights, "
-                f"but only {_gb(free)} can be had.",
+                f"Batch {batch} needs about {_gb(need)} on top of the weights, "
+                f"but only {_gb(free)} is available.",
                 "Use a smaller batch, fewer tokens or a smaller model.",
             )
 

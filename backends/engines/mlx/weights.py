@@ -55,8 +55,8 @@ class Weights:
     @property
     def precision(self) -> str:
         """The format that holds the most parameters."""
-        counts = Counter({self.float_name: get_total_parameters(self.model)})
         floats = self.float_name
+        counts = Counter({floats: get_total_parameters(self.model)})
         for layer in self.model.modules():
             if hasattr(layer, "bits") and "weight" in layer:
                 counts[f"{layer.bits}bit"] += _parameters(layer)
@@ -125,7 +125,7 @@ def _trained(name: str, settings: Settings) -> Weights:
     except FileNotFoundError as error:
         raise EnergyError(
             f"{name} has no {WEIGHTS} files, which MLX needs.",
-            "Choose a copy that has, such as one from mlx-community.",
+            "Choose a version that has them, such as one from mlx-community.",
         ) from error
     except ValueError as error:
         if "not supported" not in str(error):
@@ -174,16 +174,15 @@ def _quantised(weights: Weights, bits: int, name: str) -> Weights:
     weights = Weights(model, config, weights.revision)
     if weights.precision != wanted:
         raise EnergyError(
-            f"{name} cannot be quantised: its widths are no multiples of 64.",
+            f"{name} cannot be quantised: its layer sizes are not multiples of 64.",
             "Leave out `--quantize`.",
         )
     return weights
 
 
 def _parameters(layer: Any) -> int:
-    return int(
-        layer.weight.size * 32 // layer.bits if hasattr(layer, "bits") else layer.weight.size
-    )
+    """Of a quantised layer, whose weights are packed into 32-bit words."""
+    return int(layer.weight.size * 32 // layer.bits)
 
 
 def _check_context(settings: Settings, config: dict[str, Any]) -> None:

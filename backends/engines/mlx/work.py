@@ -41,12 +41,12 @@ class MlxWork(ABC):
         mx.synchronize()
         if not self._finite.item():
             raise EnergyError(
-                "The model's logits are not finite, so its work is not a real model's.",
+                "The model's logits are NaN or infinite, so its power draw would mean nothing.",
                 "Try `--dtype bfloat16` or `--dtype float32`.",
             )
         if self._counted.item() != self._expected:
             raise EnergyError(
-                f"The device chose {self._counted.item()} tokens instead of {self._expected}.",
+                f"The model generated {self._counted.item()} tokens instead of {self._expected}.",
                 "This model does not run in batches with mlx-lm; choose another.",
             )
 
@@ -94,8 +94,8 @@ class MlxDecode(MlxWork):
         self.finish()
         if mx.linalg.norm(again - first) > REWIND_ERROR * mx.linalg.norm(first - first.mean()):
             raise EnergyError(
-                "This model keeps state that cannot be rewound, so its segments would differ.",
-                "Serve it with `mlx_lm.server`, and measure that with `--backend server`.",
+                "This model's cache cannot be reset to decode from the same prompt again.",
+                "Serve it with `mlx_lm.server`, and measure that with `--url`.",
             )
 
 

@@ -64,7 +64,7 @@ class Reference:
         logits = trace(work, rewind, step, self.forced)
         error = relative_error(logits, self.logits[:, : logits.shape[1]])
         if not error <= self.tolerance:
-            raise ArithmeticError(f"its logits differ from the plain model's by {error:.0%}")
+            raise ArithmeticError(f"its logits differ from transformers' own by {error:.0%}")
 
     def check_cache(self, plain: PlainDecode, forward: ForwardPass, text: Text) -> None:
         """Refuse a model that decodes differently after a rewind, or that ignores its cache."""
@@ -72,7 +72,7 @@ class Reference:
         exact = forward.model.dtype == torch.float32 and not hasattr(forward.model, "hf_quantizer")
         again = trace(plain, plain.rewind, plain.step, self.forced)
         if not relative_error(again, self.logits) <= (1e-5 if exact else 0.02):
-            raise unrewindable("its logits change after a rewind")
+            raise unrewindable("its logits change after a reset")
         if text.prompt_tokens > 1024:
             return  # a pass over the whole text might not fit
         whole = torch.cat([text.prompts(range(ROWS), self.forced.device), self.forced], 1)
@@ -82,6 +82,6 @@ class Reference:
 
 def not_finite() -> EnergyError:
     return EnergyError(
-        "The model's logits are not finite, so its power draw would mean nothing.",
+        "The model's logits are NaN or infinite, so its power draw would mean nothing.",
         "Try `--dtype bfloat16` or `--dtype float32`.",
     )

@@ -28,11 +28,11 @@ def path_name(settings: Settings, info: ModelInfo, device: torch.device) -> str:
         _check_quantisable(info)
     if not workload_of(settings.workload).has_prompt:
         if asked == "compiled":
-            raise UsageError(f"{settings.workload} has no compiled path.", "Leave --mode out.")
+            raise UsageError(f"{settings.workload} has no `--mode compiled`.", "Leave --mode out.")
     elif not _is_tunable(info):
         if asked in ("tuned", "compiled"):
             raise UsageError(
-                f"{info.name} has no {asked} path: only {_TUNABLE} do.", "Use `--mode plain`."
+                f"`--mode {asked}` runs only {_TUNABLE}, not {info.name}.", "Use `--mode plain`."
             )
         return "plain"
     return "tuned" if asked == "auto" else asked
@@ -95,6 +95,6 @@ def _check_quantisable(info: ModelInfo) -> None:
     attended = heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
     if any(width % GROUP for width in (config.hidden_size, config.intermediate_size, attended)):
         raise UsageError(
-            f"{info.name} cannot be quantised: its widths are no multiples of {GROUP}.",
+            f"{info.name} cannot be quantised: its layer sizes are not multiples of {GROUP}.",
             ELSEWHERE,
         )

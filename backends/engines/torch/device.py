@@ -63,7 +63,7 @@ def choose(backend: str, asked: str | None) -> torch.device:
     except RuntimeError as error:
         remedy = _INSTALL_ROCM if backend == "rocm" else _INSTALL
         if is_out_of_memory(error) or _says(error, "busy or unavailable", "MPS"):
-            remedy = "Another program holds it. Stop that, or choose another with --device."
+            remedy = "Another program is using the GPU. Stop it, or choose another --device."
         elif is_lost(error):
             remedy = "Check the GPU and its driver."
         raise EnergyError(f"torch cannot run on {device}: {first_line(error)}.", remedy) from error
@@ -88,9 +88,11 @@ def _no_nvidia_gpu(others: int) -> EnergyError:
 
 def _no_amd_gpu() -> EnergyError:
     if not torch.version.hip:
-        return EnergyError(f"torch {torch.__version__} is not built for ROCm.", _INSTALL_ROCM)
+        return EnergyError(
+            f"torch {torch.__version__} is not built for AMD GPUs (ROCm).", _INSTALL_ROCM
+        )
     return EnergyError(
-        "No AMD GPU answers.", "Check `rocminfo` and HIP_VISIBLE_DEVICES, or use `--backend cpu`."
+        "No AMD GPU was found.", "Check `rocminfo` and HIP_VISIBLE_DEVICES, or use `--backend cpu`."
     )
 
 

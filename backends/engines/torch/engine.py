@@ -50,11 +50,8 @@ class TorchEngine:
         prompts = None
         with self._on_device(EnergyError, "The model does not fit in memory."):
             loaded = model.load_model(info, self.device, dtype, settings)
-            name = device.name(self.device)
             columns: Facts = {
-                "device": name,
-                "device_class": machine.device_class(name),
-                "n_devices": 1,
+                **machine.device_columns([device.name(self.device)]),
                 "precision": model.precision(info, loaded, settings.quantize),
                 "params_b": info.params / 1e9,
                 "active_params_b": info.active_params and info.active_params / 1e9,
@@ -129,8 +126,8 @@ class TorchEngine:
             need, free = self.loop.work.bytes_needed(batch), device.free_bytes(self.device)
             if need > 0.95 * free:
                 raise TooLarge(
-                    f"Batch {batch} needs about {need / 1e9:.3g} GB more, and {free / 1e9:.3g} GB "
-                    "is free.",
+                    f"Batch {batch} needs about {need / 1e9:.3g} GB more memory, "
+                    f"and {free / 1e9:.3g} GB is free.",
                     "Use a smaller batch, model or context.",
                 )
             self.loop.prepare(batch)

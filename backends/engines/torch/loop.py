@@ -42,7 +42,7 @@ class Loop:
         if not self.work.peaks.isfinite().all():
             raise not_finite()
         if (counted := int(self.work.steps)) != self._steps:
-            raise self.path.failure(f"The device did {counted} of {self._steps} steps.")
+            raise self.path.failure(f"The device ran {counted} of {self._steps} steps.")
 
     def release(self) -> None:
         self.rewind, self.step = self.work.rewind, self.work.step
@@ -63,5 +63,5 @@ class Loop:
             # A sweep with finished windows must not be thrown away for a full or a lost device.
             if device.is_out_of_memory(error) or device.is_lost(error):
                 raise
-            cause = f"The {self.path.name} path failed at batch {batch}: {first_line(error)}."
+            cause = f"torch's {self.path.name} mode failed at batch {batch}: {first_line(error)}."
             raise self.path.failure(cause) from error

@@ -134,7 +134,7 @@ def _check_room(
             "`--dtype bfloat16` or `--quantize 4`" if dtype.itemsize > 2 else "`--quantize 4`"
         )
         raise EnergyError(
-            f"{info.name} needs {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free.",
+            f"{info.name} needs {need / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free.",
             "Choose a smaller model." if bits else f"Choose a smaller model, or {narrower}.",
         )
 

@@ -30,8 +30,8 @@ def _library() -> ctypes.CDLL:
             return ctypes.CDLL(path)
         except (OSError, subprocess.CalledProcessError) as error:
             raise EnergyError(
-                f"The native kernels cannot be built here: {first_line(error)}.",
-                "Install gcc, or start a new run, which takes torch's own.",
+                f"The C kernels that this run began with do not compile here: {first_line(error)}.",
+                "Install gcc, or start a new run, which will use torch's own kernels.",
             ) from error
 
 

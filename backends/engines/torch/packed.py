@@ -72,9 +72,11 @@ class CudaInt4Linear(_OnBfloat16):
 def check_fair_kernel(settings: Settings, device: torch.device) -> None:
     """Refuse `--quantize` where torch's kernel would say more about itself than the hardware."""
     if lacking := _lacking(settings, device):
-        raise NotHere(f"torch has no fair {settings.quantize}-bit kernel {lacking}.", ELSEWHERE)
+        raise NotHere(
+            f"torch has no efficient {settings.quantize}-bit kernel {lacking}.", ELSEWHERE
+        )
     if settings.mode in ("plain", "compiled"):
-        raise UsageError("Only the tuned path runs quantised weights.", "Leave --mode out.")
+        raise UsageError("--quantize works only with `--mode tuned`.", "Leave --mode out.")
     if devices.choose_dtype(device, settings.dtype) != devices.choose_dtype(device, "auto"):
         raise UsageError("--quantize sets the type of the activations.", "Leave --dtype out.")
 

@@ -66,7 +66,9 @@ class CodePath:
         """The error that starts the sweep again on the next simpler path of the same precision."""
         if self.flash:
             masked = replace(self, flash=False).mode
-            return TunedPathFailed(cause, "Leave --mode out, to go on without flash.", masked)
+            return TunedPathFailed(
+                cause, "Leave --mode out, to do without flash attention.", masked
+            )
         if self.products in _QUANTISED:
             return EnergyError(cause, ELSEWHERE)
         if self.name == "plain":

@@ -29,7 +29,7 @@ class ForwardPass:
         output = self.model(input_ids=tokens, use_cache=True, **self._options, **given)
         cache = output.get(self._cache_name)
         if cache is None:
-            raise unrewindable("it does not hand its cache out")
+            raise unrewindable("it does not return its cache")
         return output.logits[:, -1], cache
 
     def cache_sizes(self) -> tuple[int, int]:
@@ -41,8 +41,8 @@ class ForwardPass:
 
 def unrewindable(reason: str) -> EnergyError:
     return EnergyError(
-        f"This model's cache cannot be rewound correctly: {reason}.",
-        "Choose another model, or serve this one and measure it with `--backend server`.",
+        f"This model's cache cannot be reset to decode from the same prompt again: {reason}.",
+        "Choose another model, or serve this one and measure it with `--url`.",
     )
 
 

@@ -18,14 +18,15 @@ INTERVAL_MS = 500
 
 class MacmonMeter(MacMeter):
     name = "macmon"
-    note = "chip and memory as Apple models them; system is the Mac's own DC reading"
+    note = "Apple's estimates for the chip and memory, and a sensor for the whole Mac (system)"
     average_s = 2.0  # the system's reading is smoothed over about a second, and a second late
 
     def __init__(self, target: Target, settings: Settings) -> None:
         mac.check_chip()
         if not (path := shutil.which("macmon")):
             raise NoSensor(
-                "macmon is not installed.", "On an Apple Silicon Mac, run `brew install macmon`."
+                "macmon is not installed.",
+                "On an Apple Silicon Mac, run `brew install macmon` to measure without root.",
             )
         super().__init__(target)
         self._facts["macmon"] = machine.ask("macmon", "--version").removeprefix("macmon ") or None
@@ -40,7 +41,8 @@ class MacmonMeter(MacMeter):
         for line in lines:
             if not self._lengths_s and b'"cpu_power"' in line and b'"timestamp"' not in line:
                 raise EnergyError(
-                    "This macmon is too old to say when it measured.", "Run `brew upgrade macmon`."
+                    "This macmon is too old: its readings have no time.",
+                    "Run `brew upgrade macmon`.",
                 )
             # The first record only marks a start. On macOS 27 it can hold stale energy.
             before, record = self._previous, parse_line(line)

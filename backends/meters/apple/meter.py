@@ -55,8 +55,7 @@ class MacMeter(Meter):
         self._joules: Counter[str] = Counter()  # since the conditions were last asked for
         self._pressure_now = self._pressure_worst = -1  # indices into mac.PRESSURES
         self._facts: Facts = mac.versions()
-        chip = machine.cpu_name()
-        self._columns = {"device": chip, "device_class": machine.device_class(chip)}
+        self._columns = machine.device_columns([machine.cpu_name()])
         self._running = ExitStack()
 
     @abstractmethod
@@ -100,7 +99,7 @@ class MacMeter(Meter):
             flags=frozenset({"wrong_device"} if self._target.kind == "cuda" else ()),
             dropped=self._dropped,
             note="; ".join([self.note, *(f"{rail} stays at 0 W" for rail in sorted(self._stuck))]),
-            columns={**self._columns, "n_devices": 1},
+            columns=self._columns,
         )
 
     def poll(self) -> list[Reading]:
@@ -153,7 +152,7 @@ class MacMeter(Meter):
             return self._explain(errors, said)
         return EnergyError(
             f"{self.name} stopped while it was measuring.{said}",
-            "Check that nothing else ends it, then measure again or resume the run.",
+            "Check that no other program kills it, then measure again or `--resume` the run.",
         )
 
     def _add(self, sample: Sample, end_s: float) -> None:
@@ -210,7 +209,7 @@ class MacMeter(Meter):
         if "cpu" in self._alive or "system" not in self._alive:
             raise dead_cpu(self.name)
         self._system_only = True
-        self.note = f"only the Mac's own DC reading, since {self.name} reads 0 W for this CPU"
+        self.note = f"only the whole Mac's power, since {self.name} reads 0 W for this CPU"
 
     def _note_pressure(self, pressure: str | None) -> None:
         if pressure in mac.PRESSURES:

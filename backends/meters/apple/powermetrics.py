@@ -23,9 +23,15 @@ ARGUMENTS = (
     *("--samplers", "cpu_power,gpu_power,thermal"),
     *("-f", "plist", "-i", "250", "-b", "0", "-n", "1000000"),
 )
-_PROMPT = "powermetrics needs root to read the chip's power. Password for %p: "
+_PROMPT = "Apple's powermetrics needs root to read the chip's power. Password for %p: "
 _PROMPT_AGAIN = "sudo does not remember passwords on this Mac. Once more for %p: "
 _WITHOUT_ROOT = "`--meter macmon`, which needs no root (`brew install macmon`)"
+# The arguments are part of it: with free ones, `powermetrics -o FILE` overwrites any file as root.
+_RULE = "ALL=(root) NOPASSWD: /usr/bin/powermetrics " + " ".join(ARGUMENTS).replace(",", r"\,")
+_ALLOW_IT = (
+    f"Use {_WITHOUT_ROOT}. Or have an administrator run: sudo visudo -f /etc/sudoers.d/energy "
+    f"and add this line, with your user name for NAME: `NAME {_RULE}`"
+)
 
 
 class _NoRoot(EnergyError):
@@ -38,14 +44,13 @@ class PowermetricsMeter(MacMeter):
     )
 
     name = "powermetrics"
-    note = "CPU + GPU + Neural Engine as Apple models them; memory is left out"
+    note = "Apple's estimate for the CPU, GPU and Neural Engine; memory is left out"
 
     def __init__(self, target: Target, settings: Settings) -> None:
         mac.check_chip()
         if not (path := shutil.which("powermetrics")):
             raise NoSensor(
-                "There is no powermetrics here; it comes with macOS.",
-                "Choose another `--meter`; `energy doctor` lists them.",
+                "powermetrics was not found.", "It is part of macOS; elsewhere, use another meter."
             )
         super().__init__(target)
         self._stream = PlistStream()
@@ -65,7 +70,7 @@ class PowermetricsMeter(MacMeter):
             if subprocess.run([sudo, "-v", "-p", _PROMPT]).returncode:
                 raise EnergyError(
                     "powermetrics needs root, and sudo refused.",
-                    f"Use an administrator's account and password, or {_WITHOUT_ROOT}.",
+                    f"Try again from an administrator's account, or use {_WITHOUT_ROOT}.",
                 ) from None
             self._start_after_password(sudo, path)
 
@@ -79,7 +84,7 @@ class PowermetricsMeter(MacMeter):
         except _NoRoot:
             raise EnergyError(
                 "sudo took the password but does not remember it (`timestamp_timeout=0`).",
-                f"Add the sudoers rule in docs/apple.md, or use {_WITHOUT_ROOT}.",
+                _ALLOW_IT,
             ) from None
 
     def _parse(self, data: bytes) -> list[Sample]:
@@ -95,19 +100,16 @@ class PowermetricsMeter(MacMeter):
         if "cannot find the IO registry entry" in errors:
             return EnergyError(
                 "This is a virtual machine, in which powermetrics has no sensor to read.",
-                "Run on the Mac itself, or use `--meter none` for speed alone.",
+                "Run on the Mac itself, or use `--meter none` to measure only speed.",
             )
         if "password is required" in errors:
             return _NoRoot(
                 "powermetrics needs root, and sudo has no cached password.",
-                "Run `sudo -v` first, add the sudoers rule in docs/apple.md, "
-                f"or use {_WITHOUT_ROOT}.",
+                "In a terminal, `energy run` asks for your password. Otherwise run `sudo -v` "
+                f"first, or use {_WITHOUT_ROOT}.",
             )
         if re.search(r"^sudo:|sudoers|not allowed to|as the superuser", errors, re.MULTILINE):
-            return EnergyError(
-                f"powermetrics needs root, and sudo refused.{said}",
-                f"Ask an administrator for the rule in docs/apple.md, or use {_WITHOUT_ROOT}.",
-            )
+            return EnergyError(f"powermetrics needs root, and sudo refused.{said}", _ALLOW_IT)
         return EnergyError(
             f"powermetrics ended before its first reading.{said}", f"Try {_WITHOUT_ROOT}."
         )

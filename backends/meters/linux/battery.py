@@ -23,17 +23,19 @@ NO_LAPTOP_DRAWS_W = 500.0
 class BatteryMeter(Meter):
     traits = MeterTraits(
         sets_window=True,
-        caveat="A battery's gauge may smooth over many updates, so try longer windows too.",
+        caveat="A battery may report a slow average, so check with a longer `--window`.",
     )
 
     def __init__(self, target: Target, settings: Settings) -> None:
         self._files = {cell: _files(cell) for cell in machine.batteries()}
         if not self._files:
-            raise NoSensor("This machine shows no battery.", "The meter needs a Linux laptop.")
+            raise NoSensor(
+                "There is no battery to read.", "This meter needs a laptop that runs Linux."
+            )
         if machine.plugged_in():
             raise EnergyError(
-                "The battery shows the machine's power only while it discharges.",
-                "Unplug the charger.",
+                "The battery reports the laptop's power only while it discharges.",
+                "Unplug the charger to measure the whole laptop, with no need for root.",
             )
         self._period = UpdatePeriod()
         self._time_s = self._update_s = 0.0
@@ -74,8 +76,8 @@ class BatteryMeter(Meter):
         values = {cell: [number(file) for file in files] for cell, files in self._files.items()}
         if machine.plugged_in():
             raise EnergyError(
-                "The charger was plugged in, so the battery no longer shows the machine's power.",
-                "Unplug it, then measure again or resume the run.",
+                "The charger was plugged in, so the battery no longer reports the laptop's power.",
+                "Unplug it, then measure again or `--resume` the run.",
             )
         # With two batteries, one rests until the other is empty.
         drawn = [v for c, v in values.items() if machine.read_value(c / "status") == "Discharging"]
@@ -94,12 +96,14 @@ class BatteryMeter(Meter):
                     self._update_s = self._period.seconds if waits_s else BRIEF_S
                     self._note += "" if waits_s else "; it may update less often than shown"
                     return
-                logging.getLogger("energy").warning("Timing the battery's slow updates first.")
+                logging.getLogger("energy").warning(
+                    "Waiting to see how often the battery updates. This can take two minutes."
+                )
                 announced = True
             if perf_counter() - (self._period.changed_s or began_s) > LONGEST_UPDATE_S:
                 raise EnergyError(
-                    f"The battery gave no new and possible reading in {LONGEST_UPDATE_S:g} s.",
-                    "Its gauge is of no use as a meter; `energy doctor` lists the others.",
+                    f"The battery gave no new, plausible reading in {LONGEST_UPDATE_S:g} s.",
+                    "It cannot serve as a meter; `energy doctor` lists the others.",
                 )
             self._waiting = self._read()  # so that the readings begin before the measuring
             sleep(POLL_S / 4)

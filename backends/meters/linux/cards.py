@@ -76,7 +76,7 @@ def named_card(name: str, cards: list[Card]) -> Card:
         if name == str(index) or slot(name) in card.slots:
             return card
     known = ", ".join(f"{index} ({card.slots[0]})" for index, card in enumerate(cards))
-    raise UsageError(f"hwmon has no GPU {name}.", f"It has {known or 'none'}.")
+    raise UsageError(f"There is no AMD or Intel GPU {name}.", f"Linux lists {known or 'none'}.")
 
 
 def at_slots(slots: Collection[str]) -> list[Card]:
@@ -138,7 +138,7 @@ def _card(folder: Path, rail: str) -> Card:
     card = Card(
         boundary="gpu",
         rails={rail: Counter(folder / "energy1_input")},
-        note="gpu is the card's energy counter",
+        note="the graphics card's energy counter",
         device=read_value(device / "product_name") or f"{maker} GPU {model[2:]}".strip(),
         backend=backend,
         folder=device,
@@ -150,7 +150,9 @@ def _card(folder: Path, rail: str) -> Card:
         if (folder / "energy1_input").exists() or not (folder / "energy2_input").exists():
             return card
         package = {rail: Counter(folder / "energy2_input")}
-        return replace(card, boundary="chip", rails=package, note="chip is the GPU's package")
+        return replace(
+            card, boundary="chip", rails=package, note="the GPU chip alone, not the card"
+        )
 
     # A kernel may list a file that the card's firmware then refuses.
     files = [folder / "power1_average", folder / "power1_input"]
@@ -158,13 +160,13 @@ def _card(folder: Path, rail: str) -> Card:
     card = replace(
         card,
         rails={rail: Gauge([[file]])},
-        note=f"gpu is the driver's {file.name}",
+        note=f"the graphics card's power sensor ({file.name})",
         update_s=0.1,
         average_s=1.0 if file == files[0] else 0.0,  # AMD does not state the span
     )
     if model in _MI300A or read_value(folder / "in1_label") == "vddnb":  # only APUs have that
         boundary = "module" if model in _MI300A else "chip"
-        note = f"{boundary} is the whole APU, with its CPU"
+        note = f"the CPU and its integrated GPU together ({boundary})"
         rails = {rail: Gauge([[file]], least_w=LEAST_APU_W)}
         return replace(card, boundary=boundary, rails=rails, note=note, integrated=True)
     return card

@@ -36,7 +36,7 @@ class HwmonMeter(Meter):
         except PermissionError as error:
             raise EnergyError(
                 f"Only root may read {error.filename}.",
-                "Allow it until the next boot: `sudo chmod a+r /sys/class/hwmon/*/*_input`.",
+                "Run `sudo chmod a+r /sys/class/hwmon/*/*_input`, which lasts until a reboot.",
             ) from error
         self._cards = [source for source in self._sources if isinstance(source, Card)]
         main = [source for source in self._sources if source.boundary == self._sources[0].boundary]
@@ -84,8 +84,8 @@ class HwmonMeter(Meter):
     def conditions(self) -> Conditions:
         if self._unsure:  # by now the model is loaded, so the engine has told all that it can
             raise UsageError(
-                "Nothing tells which of this machine's GPUs does the work.",
-                "Name it with `--gpus`, by its PCI address or its place on the bus.",
+                "This machine has several GPUs, and it is not known which one runs the model.",
+                "Name it with `--gpus`: by PCI address (`lspci`), or as 0, 1, ... in bus order.",
             )
         marks = (machine.read_value(c.folder / "unique_id") or c.slots[0] for c in self._cards)
         with self._lock:
@@ -134,8 +134,8 @@ class HwmonMeter(Meter):
         for card in cards:
             if card.integrated and not card.answers():
                 raise NoSensor(
-                    f"{card.device} is part of the processor, and gives no possible reading.",
-                    "Use `--meter rapl`.",
+                    f"{card.device} is integrated in the CPU, and has no working power sensor.",
+                    "Use `--meter rapl`, which measures both together.",
                 )
             if not (card.answers() or card.asleep):
                 raise EnergyError(
@@ -148,13 +148,13 @@ class HwmonMeter(Meter):
         quick = [source for source in found if source.average_s <= SLOW_S]
         if not (quick := quick or (found if self._named else [])):
             raise NoSensor(
-                "There is no working power sensor under /sys/class/hwmon here.",
+                "No working power sensor was found in /sys/class/hwmon.",
                 machine.sensor_remedy(
                     "Linux has them for AMD GPUs, Intel Arc cards, Jetsons and some servers."
                 ),
             )
         for slow in (source for source in found if source not in quick):
-            self._notes.append(f"{slow.boundary} is left out: it averages {slow.average_s:g} s")
+            self._notes.append(f"{slow.boundary} is left out: a {slow.average_s:g} s average")
         return quick
 
     def _cards_of_the_engine(self, gpus: Sequence[str]) -> list[Card]:
@@ -162,10 +162,8 @@ class HwmonMeter(Meter):
         cards = self._named_or_all(gpus) if gpus else working_cards(self._target)
         if not cards:
             raise NoSensor(
-                "This system shows no power sensor for the GPU that does the work.",
-                machine.sensor_remedy(
-                    "An integrated GPU is part of the processor: use `--meter rapl`."
-                ),
+                "No power sensor was found for the GPU that runs the model.",
+                machine.sensor_remedy("For integrated graphics, use `--meter rapl`."),
             )
         metered = {slot for card in cards for slot in card.slots}
         if not used:

@@ -23,7 +23,7 @@ def number(path: Path) -> int | None:
         if error.errno in (errno.ENOENT, errno.ENODEV):
             raise EnergyError(
                 f"The sensor {path} has gone.",
-                "Check the device and its driver (`dmesg`), then measure again or resume the run.",
+                "Check the device and its driver (`dmesg`), then measure again or `--resume` it.",
             ) from error
         if isinstance(error, PermissionError) and error.errno != errno.EPERM:  # as in a reset
             raise

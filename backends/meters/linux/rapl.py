@@ -28,9 +28,10 @@ class RaplMeter(Meter):
             began = Rails(zones, perf_counter())
         except PermissionError as error:
             raise EnergyError(
-                "Only root may read the processor's energy counter (RAPL).",
-                f"Allow it until the next boot with `sudo chmod a+r {ROOT}/intel-rapl*/energy_uj`. "
-                "Linux restricts it because power can leak other users' secrets (CVE-2020-8694).",
+                "The CPU has an energy counter (RAPL), but only root may read it.",
+                f"Run `sudo chmod a+r {ROOT}/intel-rapl*/energy_uj` and try again. That lets every "
+                "user read it until a reboot; on a shared machine it can leak secrets "
+                "(CVE-2020-8694).",
             ) from error
         sleep(0.1)
         still = {reading.rail for reading in began.read(perf_counter()) if not reading.watts}
@@ -38,8 +39,8 @@ class RaplMeter(Meter):
         self._packages = tuple(rail for rail in own if not rail.endswith(".dram"))
         if still & set(self._packages):
             raise EnergyError(
-                "The processor's energy counter (RAPL) does not move.",
-                "A virtual machine often has a dead one; measure on the host.",
+                "The CPU's energy counter (RAPL) does not move.",
+                "That is usual in a virtual machine; measure on the host.",
             )
         self._memory = tuple(rail for rail in own if rail.endswith(".dram"))
         if still & set(self._memory):  # many desktop chips list a memory zone that is dead
@@ -92,7 +93,7 @@ def _find_zones() -> dict[str, Path]:
     `core` and `uncore` lie inside a package, and `psys` contains it, so they are left out.
     """
     zones: dict[str, Path] = {}
-    for folder in sorted([*ROOT.glob("intel-rapl:*"), *ROOT.glob("intel-rapl-mmio:*")], key=_rank):
+    for folder in sorted(ROOT.glob("intel-rapl:*")) + sorted(ROOT.glob("intel-rapl-mmio:*")):
         name = read_value(folder / "name")
         if name.startswith("package-"):
             zones.setdefault(name, folder)
@@ -101,14 +102,10 @@ def _find_zones() -> dict[str, Path]:
             zones.setdefault(f"{parent or folder.name.split(':')[1]}.dram", folder)
     if all(rail.endswith(".dram") for rail in zones):
         raise NoSensor(
-            "This machine shows no processor energy counter (RAPL).",
-            "It needs Linux on an Intel or AMD processor, outside a virtual machine.",
+            "No CPU energy counter (RAPL) was found.",
+            "Reading one needs Linux on an Intel or AMD CPU, outside a virtual machine or WSL.",
         )
     return zones
-
-
-def _rank(folder: Path) -> tuple[bool, str]:
-    return "mmio" in folder.name, folder.name
 
 
 def _counter(folder: Path) -> Counter:

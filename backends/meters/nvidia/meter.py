@@ -53,8 +53,8 @@ class NvmlMeter(Meter):
             choosing = target.is_to_be_followed and not settings.meter
             if choosing and handles[1:] and not self._all_named and not Clients.now().compute:
                 raise UsageError(
-                    f"Which of the {len(handles)} GPUs a process uses cannot be seen here.",
-                    "Name the work's with `--gpus`, by nvidia-smi's numbers.",
+                    f"The driver does not say which of the {len(handles)} GPUs a program uses.",
+                    "Name those that it uses with `--gpus`, by nvidia-smi's numbers.",
                 )
             self._columns = machine.device_columns([board.name for board in self._boards])
             averaged = all(board.average_s for board in self._boards)
@@ -73,7 +73,7 @@ class NvmlMeter(Meter):
         }
         notes = [f"GPU {index} answers with an error and is left out" for index in self._left_out]
         if raised["instant_only"]:
-            notes.append("only the instant field, which sees a quarter of the time")
+            notes.append("the sensor gives no average, and samples only a quarter of the time")
         return Sensor(
             "nvml",
             {"gpu": tuple(board.counted_rail for board in self._boards)},
@@ -135,7 +135,7 @@ class NvmlMeter(Meter):
     def _read(self) -> list[Reading]:
         if self._stream.ended():
             reason = self._stream.errors().splitlines() or ["it was killed"]
-            raise EnergyError(f"The GPU's power sampler has ended: {reason[-1]}.", _ADVICE)
+            raise EnergyError(f"Reading the GPU's power failed: {reason[-1]}.", _ADVICE)
         data = self._partial + b"".join(piece for _, piece in self._stream.take())
         *lines, self._partial = data.split(b"\n")
         samples = map(json.loads, lines)

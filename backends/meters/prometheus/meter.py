@@ -50,7 +50,7 @@ class PrometheusMeter(Meter):
         found = self._server.now(self._fresh_query())
         if missing := self._gpus - {labels.get(n) for labels, _ in found for n in ("gpu", "UUID")}:
             raise EnergyError(
-                f"Prometheus has no power for {len(missing)} of the GPUs to be metered.",
+                f"Prometheus has no power for {len(missing)} of the GPUs to measure.",
                 "Give values of its `gpu` or `UUID` label as --gpus, or choose with --query.",
             )
         self._devices = {_device(labels): labels for labels, _ in found if self._wanted(labels)}
@@ -161,7 +161,7 @@ class PrometheusMeter(Meter):
                 continue
             if (rail := self._rails.get(_device(labels))) is None:
                 raise UsageError(
-                    "The query has begun to give another device, so the sum would change.",
+                    "The query now returns another device too, which would change the total power.",
                     "Name the server's hosts in --query.",
                 )
             if 0 <= watts <= (MOST_BOARD_W if "UUID" in labels else MOST_W):
@@ -225,7 +225,7 @@ def _check_one_host(devices: Iterable[Labels]) -> None:
     query = f"{labels.get('__name__', DCGM_POWER)}{{{name}={json.dumps(labels[name])}}}"
     raise UsageError(
         f"Prometheus has the GPUs of {len(hosts)} hosts: {some_of(hosts, MOST_LISTED)}.",
-        f"Name the server's, as in: --query {command_line(query)}",
+        f"Choose the host that runs the model, as in: --query {command_line(query)}",
     )
 
 

@@ -81,7 +81,7 @@ def _nodes(text: str) -> list[promql.Expr]:
     try:
         promql.walk(promql.parse(text), nodes.append)
     except ValueError as error:
-        raise UsageError(f"--query is not PromQL: {first_line(error)}.", "Check it.") from None
+        raise UsageError(f"--query is not PromQL: {first_line(error)}.", "Correct it.") from None
     return nodes
 
 
@@ -172,7 +172,7 @@ class Prometheus:
             ) from None
         if status in (401, 403):
             raise EnergyError(
-                f"Prometheus refused us (status {status}).",
+                f"Prometheus denied access (status {status}).",
                 "Give its user and password as in `--prometheus https://USER:PASSWORD@HOST`.",
             )
         try:
@@ -183,7 +183,7 @@ class Prometheus:
                 raise EnergyError(f"Prometheus cannot run the query: {reason}.", "Check --query.")
             if answer["data"]["resultType"] != kind:
                 raise UsageError(
-                    "--query must give one present value for each device.",
+                    "--query must give one current value for each device.",
                     "Name a metric, without a [range] after it.",
                 )
             return list(answer["data"]["result"])

@@ -115,7 +115,7 @@ def test_a_long_prompt_is_read_in_several_passes(loaded, monkeypatch):
 def test_a_model_whose_state_is_not_rewound_is_refused(loaded, monkeypatch):
     engine, _ = loaded(saved(KINDS["recurrent"]))
     monkeypatch.setattr(work.Cache, "rewind", lambda _: None)
-    with pytest.raises(EnergyError, match="cannot be rewound"):
+    with pytest.raises(EnergyError, match="cannot be reset"):
         engine.window(visit(1))
 
 
@@ -178,7 +178,7 @@ def test_prefill_gives_the_models_logits_for_the_last_position(loaded, tied):
 def test_logits_that_are_not_finite_are_an_error(loaded, workload):
     engine, _ = loaded(workload=workload)
     engine.weights.model.lm_head.weight[7, 0] = float("nan")
-    with pytest.raises(EnergyError, match="not finite"):
+    with pytest.raises(EnergyError, match="NaN or infinite"):
         engine.window(visit(2))
 
 

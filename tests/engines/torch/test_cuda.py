@@ -128,7 +128,7 @@ def test_a_gpu_before_ampere_takes_masked_attention_in_float16(start, monkeypatc
 
 @pytest.mark.parametrize("options", [{"quantize": 8}, {"quantize": 4, "workload": "request"}])
 def test_a_gpu_refuses_what_it_has_no_fair_kernel_for(simulated, options):
-    with pytest.raises(UsageError, match=r"no fair.*--engine llama\.cpp.*--engine vllm"):
+    with pytest.raises(UsageError, match=r"no efficient.*--engine llama\.cpp.*--engine vllm"):
         TorchEngine(Settings("cuda", model="random:tiny", **options))
 
 
@@ -198,7 +198,7 @@ def test_rocm_and_cuda_do_not_stand_in_for_each_other(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(nvidia, "has_gpu", lambda: False)
-    with pytest.raises(EnergyError, match="not built for ROCm"):
+    with pytest.raises(EnergyError, match="not built for AMD GPUs"):
         device.check_rocm()
     monkeypatch.setattr(torch.version, "hip", "7.0")
     with pytest.raises(EnergyError, match="--backend rocm"):

@@ -160,7 +160,7 @@ def test_smaller_batches_work_after_running_out_of_memory(start, monkeypatch):
 
 def test_a_cache_that_does_not_rewind_is_refused(checkpoint, start, monkeypatch):
     monkeypatch.setattr(plain, "copy", type("Shared", (), {"deepcopy": lambda cache: cache}))
-    with pytest.raises(EnergyError, match="cannot be rewound"):
+    with pytest.raises(EnergyError, match="cannot be reset"):
         start(checkpoint("gpt2"))
 
 
@@ -173,7 +173,7 @@ def edit_weights(source, edit):
 
 def test_logits_that_are_not_finite_are_refused(checkpoint, start):
     edit_weights(source := checkpoint("llama"), lambda w: w["lm_head.weight"].fill_(torch.nan))
-    with pytest.raises(EnergyError, match="not finite"):
+    with pytest.raises(EnergyError, match="NaN or infinite"):
         start(source)
 
 
@@ -203,7 +203,7 @@ def test_a_repositorys_code_is_not_run_unasked(cli):
         ("--model random:tiny --workload classify", 2, "not an image classifier"),
         ("--model random:tiny --device cuda:0", 2, "--backend cuda"),
         pytest.param(
-            *("--model random:tiny --quantize 4 --mode plain", 2, "tuned path"),
+            *("--model random:tiny --quantize 4 --mode plain", 2, "only with `--mode tuned`"),
             marks=pytest.mark.posix("fair quantised kernel"),
         ),
     ],

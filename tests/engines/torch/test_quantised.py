@@ -91,9 +91,9 @@ def test_wrong_packing_ends_the_run_in_place_of_changing_its_precision(
 @pytest.mark.parametrize(
     ("model_type", "options", "reason"),
     [
-        ("llama", {"mode": "plain"}, "Only the tuned path"),
+        ("llama", {"mode": "plain"}, "only with `--mode tuned`"),
         ("llama", {"dtype": "float16"}, "Leave --dtype out"),
-        ("llama", {}, "no multiples of 64.*llama.cpp"),
+        ("llama", {}, "not multiples of 64.*llama.cpp"),
         ("gpt2", {}, "quantises only.*llama.cpp"),
     ],
 )
@@ -106,5 +106,5 @@ def test_what_cannot_be_quantised_is_refused_before_loading(
 
 def test_a_cpu_without_vector_kernels_is_refused(monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
-    with pytest.raises(UsageError, match=r"no fair 8-bit kernel.*llama\.cpp"):
+    with pytest.raises(UsageError, match=r"no efficient 8-bit kernel.*llama\.cpp"):
         TorchEngine(Settings("cpu", model="random:tiny", quantize=8))

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from energy.backend import Target
+from energy.errors import EnergyError
 from energy.settings import Settings
 from energy_backends.meters.apple.powermetrics import ARGUMENTS, PowermetricsMeter
 
@@ -53,9 +54,20 @@ def test_only_powermetrics_runs_under_sudo_with_the_arguments_of_the_documented_
     PowermetricsMeter(Target("apple"), Settings()).close()
     ((_, arguments),) = mac.calls("sudo")
     assert arguments == ["-n", str(mac.folder / "powermetrics"), *ARGUMENTS]
-    page = (Path(__file__).parents[3] / "docs/apple.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/laptop.md").read_text(encoding="utf-8")
     rule = re.search(r"NOPASSWD: /usr/bin/powermetrics (.*)", page)[1]
     assert rule == " ".join(ARGUMENTS).replace(",", r"\,")
+
+
+def test_a_refusal_spells_out_the_sudoers_rule_for_exactly_the_command_that_was_tried(mac):
+    mac.behave(sudo="denied")
+    with pytest.raises(EnergyError) as refused:
+        PowermetricsMeter(Target("apple"), Settings())
+    ((_, (_, _, *tried)),) = mac.calls("sudo")
+    rule = re.search(
+        r"`NAME ALL=\(root\) NOPASSWD: /usr/bin/powermetrics (.*)`$", refused.value.remedy
+    )
+    assert rule[1] == " ".join(tried).replace(",", r"\,")
 
 
 def test_root_needs_no_sudo(mac, monkeypatch):

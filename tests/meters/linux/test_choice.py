@@ -60,7 +60,7 @@ def test_the_working_card_is_metered(workstation, clock, target, gpus, watts, fl
 
 def test_without_an_address_the_card_that_holds_the_model_is_metered(workstation, clock):
     target = Target("rocm", pids=(os.getpid(),))
-    with pytest.raises(UsageError, match="Nothing tells which"):
+    with pytest.raises(UsageError, match="not known which one"):
         read(clock, target)
     clients = {
         str(fd): f"drm-driver:\tamdgpu\ndrm-pdev:\t0000:{bus}:00.0\ndrm-memory-vram:\t{kib} KiB"
@@ -77,7 +77,7 @@ def test_without_an_address_the_card_that_holds_the_model_is_metered(workstation
 
 
 def test_a_card_that_is_not_there_or_silent_is_never_passed_over(workstation, clock):
-    with pytest.raises(UsageError, match="no GPU 7"):
+    with pytest.raises(UsageError, match="no AMD or Intel GPU 7"):
         read(clock, Target("any"), gpus=("7",))
     with pytest.raises(NoSensor, match="--meter rapl"):
         read(clock, Target("intel"))
@@ -157,7 +157,7 @@ def test_a_slow_server_meter_does_not_hold_up_a_card(sysfs, clock, interval_ms, 
         ({"status": "Charging", "power_now": 9_000_000}, 0, "only while it discharges"),
         ({"power_now": 9_000_000}, 1, "only while it discharges"),  # a charger that is too weak
         ({"capacity": 80}, 0, "neither its power nor its current"),
-        ({"power_now": 9_000_000}, 0, "no new and possible reading"),
+        ({"power_now": 9_000_000}, 0, "no new, plausible reading"),
     ],
 )
 def test_a_battery_that_cannot_serve_is_refused(sysfs, clock, files, online, cause):

@@ -201,7 +201,11 @@ with nvml():
 """
     *found, hidden, absent, unsafe, by_bus = python(code, driver(gpus=3))
     assert [*found, by_bus] == [[0, 1, 2], [2, 0], [1], [1, 2], [1], [2], [0]]
-    assert "hides every GPU" in hidden and "no single GPU 7" in absent and "unlike GPUs" in unsafe
+    assert (
+        "hides every GPU" in hidden
+        and "7 does not name exactly one" in absent
+        and "GPUs differ" in unsafe
+    )
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_an_unknown_metrics_boundary_is_flagged_as_assumed(cluster):
         ({"query": "rack_watts + on (job) rack_watts"}, "cannot run the query"),
         ({"query": NEW + '{Hostname="node-two"}'}, "`Hostname` is `hostname`"),
         ({"query": "rate(DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL[2s]) / 1e3"}, "not millijoules"),
-        ({"query": "rack_watts[1m]"}, "one present value"),
+        ({"query": "rack_watts[1m]"}, "one current value"),
         ({"query": "1000 * DCGM_FI_DEV_POWER_USAGE"}, "impossible as watts"),
         ({"query": "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"}, "counts energy"),
         ({"gpus": ("0", "7")}, "no power for 1 of the GPUs"),

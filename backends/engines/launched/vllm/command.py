@@ -1,5 +1,6 @@
 """The command and the environment that vLLM is started with."""
 
+import math
 import os
 import re
 import sys
@@ -50,11 +51,11 @@ _RESERVED = {
         "Leave it out: vLLM listens on loopback, for this run alone."
     ),
     "scheduler-cls|enable-prefix-caching|disable-log-stats|api-server-count": (
-        "Leave it out: the windows could not be confirmed."
+        "Leave it out: it would make vLLM's token counts impossible to check."
     ),
     "data-parallel-size(-local)?": (
-        "Data parallelism listens on every interface. For experts, use tensor-parallel-size=N "
-        f"with enable-expert-parallel=true. Or: {_BY_HAND}"
+        "Data parallelism opens ports to the network. For a mixture of experts, use "
+        f"tensor-parallel-size=N with enable-expert-parallel=true. Or: {_BY_HAND}"
     ),
     "config": "Give the file's settings with --engine-option, so that they are recorded.",
     "device-ids": "Use --gpus.",
@@ -116,10 +117,8 @@ def fetch(settings: Settings) -> None:
 
 def workers(options: Mapping[str, str]) -> int:
     """How many devices share the work."""
-    count = 1
-    for kind in ("tensor", "pipeline", "prefill-context"):
-        count *= _count(options, f"{kind}-parallel-size", 1)
-    return count
+    kinds = "tensor", "pipeline", "prefill-context"
+    return math.prod(_count(options, f"{kind}-parallel-size", 1) for kind in kinds)
 
 
 def spans_nodes(options: Mapping[str, str]) -> bool:
@@ -132,7 +131,7 @@ def flags(settings: Settings) -> list[str]:
     options, workload = options_of(settings), workload_of(settings.workload)
     if not workload.served and any(key.startswith("spec") for key in options):
         raise UsageError(
-            "With speculative decoding, sequences do not advance in lock-step.",
+            "This workload needs one new token in each step, and speculative decoding makes more.",
             "Use `--workload serve`, with your own --prompts.",
         )
     return [
@@ -188,7 +187,7 @@ def _graph_flags(settings: Settings, options: Mapping[str, str]) -> list[str]:
     workload, sizes = workload_of(settings.workload), _sizes(settings, options)
     if any(re.search("capture.sizes?", f"{key} {value}") for key, value in options.items()):
         raise UsageError(
-            "CUDA graphs are captured for the sizes swept, so that none is padded.",
+            "CUDA graphs are captured for the batch sizes measured, so that none is padded.",
             "Leave the capture sizes out of --engine-option.",
         )
     tokens = set(sizes) if workload.generates else set()

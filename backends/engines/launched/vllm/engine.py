@@ -7,9 +7,11 @@ from energy import machine
 from energy.backend import Description, Target, report_loading
 from energy.errors import EnergyError, NotHere, UsageError
 from energy.settings import Settings, private
+from energy.specs.revisions import with_revision
 from energy.specs.shapes import random_config
 
 from ....nvidia import by_uuid, choose_boards, name_of, nvml
+from ... import hub
 from ..engine import LaunchedEngine
 from ..process import ErrorResponse, ServerDied
 from . import command
@@ -26,7 +28,7 @@ class VllmEngine(LaunchedEngine):
     def __init__(self, settings: Settings) -> None:
         if random_config(settings.model or ""):
             raise UsageError(
-                "vLLM has no random: models.",
+                "vLLM cannot run a `random:` model.",
                 "Name a real one. `--engine-option load-format=dummy` skips its weights.",
             )
         self._model, self._flags = command.source_of(settings)[0], command.flags(settings)
@@ -44,6 +46,8 @@ class VllmEngine(LaunchedEngine):
             self._device = machine.device_columns([machine.cpu_name()])
 
     def launch(self) -> None:
+        if self._options.get("load-format") != "dummy" and "download-dir" not in self._options:
+            hub.announce(with_revision(*command.source_of(self.settings)))
         self._serve()
         if self.workload.decode_only and not self._keeps_length():
             self._serve_with_finer_cache()
@@ -110,7 +114,7 @@ class VllmEngine(LaunchedEngine):
         if report.workers != self._workers:
             raise UsageError(
                 f"vLLM started {report.workers} workers, where {self._workers} were expected.",
-                "Spell the parallel sizes in --engine-option out in full.",
+                "In --engine-option, use full names, such as tensor-parallel-size.",
             )
 
     def _keeps_length(self) -> bool:
@@ -123,7 +127,7 @@ class VllmEngine(LaunchedEngine):
         coarse, wanted, why = self._report, self.settings.prompt_tokens, ""
         key, size = ("prefix-match-unit", 16) if coarse.cache_groups > 1 else ("block-size", 32)
         if key not in self._options:
-            report_loading(f"Starting again with {key}={size}, to keep the prompt's length")
+            report_loading(f"Restarting vLLM with {key}={size}, to suit the prompt's length")
             try:
                 self._serve(f"--{key}", str(size))
                 if self._keeps_length():
@@ -132,8 +136,8 @@ class VllmEngine(LaunchedEngine):
                 why = f" With {key}={size}: {error.cause}"
         length = coarse.rewindable(wanted)
         raise EnergyError(
-            f"vLLM's cache can rewind this model to a prompt of {length:,} tokens, "
-            f"but not to one of {wanted:,}.{why}",
+            f"Decode is measured from vLLM's prefix cache, whose blocks for this model fit "
+            f"a prompt of {length:,} tokens, but not one of {wanted:,}.{why}",
             f"Give `--prompt-tokens {length}`, or use `--workload request` or `serve`.",
         )
 

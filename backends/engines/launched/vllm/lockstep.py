@@ -56,7 +56,8 @@ class GatedLockStep(LockStep):
         self._run(self._prompts(1), 1, 2)
         if (prefilled := self.counted()[PROMPT_TOKENS]) != 1:
             raise EnergyError(
-                f"vLLM's cache cannot rewind this model: it prefilled {prefilled:g} tokens again.",
+                "Decode is measured from vLLM's prefix cache, which does not work for this model: "
+                f"it prefilled {prefilled:g} tokens again.",
                 "Use `--workload request` or `serve`, which include the prefill.",
             )
 
@@ -119,7 +120,7 @@ class GatedLockStep(LockStep):
             or counted[STEPS] > self.expected[STEPS] + segments * late_steps
         ):
             raise TooLarge(
-                f"vLLM's cache cannot hold {batch:,} sequences at once.",
+                f"vLLM's KV cache cannot hold {batch:,} sequences at once.",
                 "Lower --prompt-tokens or --new-tokens, or give it more memory or GPUs.",
             )
         super().confirm(batch, counted)

@@ -22,7 +22,7 @@ _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _ERROR = r"^(.*?[\])] |)((?:\w+\.)*\w*(?:Error|Exception): .+(?:\n.*Value error, .+)?)"
 _STAGES = {
     "Starting to load model": "loading the weights",
-    "Model loading took": "compiling, and sizing the cache",
+    "Model loading took": "compiling, and sizing the KV cache",
     "Capturing CUDA graphs": "capturing CUDA graphs",
     f"{MARK} report": "starting the server",
 }
@@ -83,7 +83,7 @@ def read_report(log: str) -> Report:
     with suppress(ValueError, IndexError):
         return Report(**printed(log, "report")[0])
     raise EnergyError(
-        "vLLM started without our scheduler, so its settings are not known.",
+        "vLLM did not load this tool's scheduler plug-in, so its settings are not known.",
         "If --engine-path is a wrapper, it must pass on PYTHONPATH and vLLM's output.",
     )
 

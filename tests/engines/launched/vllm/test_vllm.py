@@ -228,8 +228,13 @@ def test_random_weights_and_steps_without_graphs_are_flagged(vllm, load):
         ({}, {"engine_option": "dp=2"}, 2, "Data parallelism"),
         ({}, {"engine_option": "tensor-parallel-size=four"}, 2, "a number from 1"),
         ({}, {"engine_option": "tensor-par=2"}, 2, "started 2 workers"),
-        ({}, {"engine_option": 'speculative-config={"method":"ngram"}'}, 2, "lock-step"),
-        ({}, {"engine_option": "cc.cudagraph_capture_sizes=[8]"}, 2, "sizes swept"),
+        (
+            {},
+            {"engine_option": 'speculative-config={"method":"ngram"}'},
+            2,
+            "speculative decoding makes more",
+        ),
+        ({}, {"engine_option": "cc.cudagraph_capture_sizes=[8]"}, 2, "batch sizes measured"),
         ({}, {"engine_option": "distributed-executor-backend=ray"}, 2, "--prometheus"),
         ({}, {"model": "random:qwen2.5-1.5b"}, 2, "load-format=dummy"),
         ({}, {"prompt_tokens": 4090}, 2, "takes at most 4,096"),
@@ -305,7 +310,7 @@ def test_a_login_node_with_one_gpu_stops_no_study_of_four(vllm, driver, monkeypa
     check_with_engines(runs, True, observer)
     assert said == []
     check_with_engines(runs, False, observer)
-    assert ("no single GPU 4" if gpus else "this process sees 1") in said[0]
+    assert ("4 does not name exactly one" if gpus else "this process sees 1") in said[0]
 
 
 @pytest.mark.parametrize(
@@ -322,3 +327,16 @@ def test_the_revision_that_vllm_was_given_is_recorded_and_sized(vllm, load, in_h
 def test_a_revision_is_named_once(vllm, cli):
     done = cli(*words(vllm(), model="org/model@v1", engine_option="revision=v2"))
     assert done.returncode == 2 and "names a revision already" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "announced"), [("revision=v1", ["org/model@v1"]), ("load-format=dummy", [])]
+)
+def test_a_download_is_announced_before_vllm_starts(monkeypatch, vllm, option, announced):
+    options = parse_options(vllm() | {"model": "org/model", "engine_option": option})
+    engine, calls = VllmEngine(Settings(**options | {"backend": "cpu"})), []
+    monkeypatch.setattr("energy_backends.engines.hub.announce", calls.append)
+    monkeypatch.setattr(engine, "start", lambda *_: 1 / 0)
+    with closing(engine), pytest.raises(ZeroDivisionError):
+        engine.launch()
+    assert calls == announced
