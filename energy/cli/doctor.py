@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from energy.backend import find_backend, find_engine, meter_traits, registered
+from energy.backend import find_backend, loadable, meter_traits, registered
 from energy.cli.options import Format, FormatOption, PrometheusOption, QueryOption
 from energy.cli.printing import emit, labelled, out, print_flags, print_lines, wrap
 from energy.control import left_behind
@@ -20,8 +20,6 @@ from energy.settings import Settings
 from energy.sweep.apps import app_models
 from energy.sweep.choice import resolve
 from energy.words import command_line, figure, listed, plain, size
-
-_NO_ENGINE = "Nothing here can run a model yet. Install an engine as above, then ask again."
 
 
 def doctor(
@@ -38,12 +36,13 @@ def doctor(
     engines = [diagnosis.try_engine(name) for name in registered("engine")]
     auto = find_backend("auto").name
     groups = {"backends": backends, "engines": engines, "meters": meters}
+    launched = [one for one in engines if getattr(loadable("engine").get(one.name), "detect", None)]
     models, arguments = _try_models(), None
     if usable := [one for one in models if one.works]:
         arguments = ["--model", usable[0].name]
     elif any(one.name == auto and one.works for one in backends):
         arguments = []
-    elif others := [one for one in engines if one.works and find_engine(one.name).detect]:
+    elif others := [one for one in launched if one.works]:
         arguments = ["--engine", others[0].name]
     command = None if arguments is None else command_line(*_program(), "run", *arguments)
     groups["models"] = models
@@ -63,16 +62,18 @@ def doctor(
         _print_group("Meters", meters, said)
         if models:
             _print_group("Models of Ollama and LM Studio", models, said)
-        if flags := {flag for finding in meters for flag in finding.flags}:
+        sensors = [one for one in meters if one.is_there and not meter_traits(one.name).estimates]
+        if flags := {flag for sensor in sensors for flag in sensor.flags}:
             out.print()
             print_flags(flags)
         for one in unrestored:
             print_lines(["", *wrap(one.detail), one.remedy], "bold")
-        print_lines(["", *wrap(_sensor_verdict(meters))])
+        print_lines(["", *wrap(_sensor_verdict(sensors))])
         if command:
             print_lines(["To measure this machine, run:", f"  {plain(command)}"], "bold")
         else:
-            print_lines(wrap(_NO_ENGINE), "bold")
+            remedy = [*models, *launched][0].remedy
+            print_lines(wrap(f"Nothing here can run a model yet. {remedy}"), "bold")
 
 
 def _try_models() -> list[Diagnosis]:
@@ -92,8 +93,7 @@ def _try_models() -> list[Diagnosis]:
     return [one for *_, one in sorted(found, key=lambda ranked: ranked[:2])]
 
 
-def _sensor_verdict(meters: list[Diagnosis]) -> str:
-    sensors = [one for one in meters if one.is_there and not meter_traits(one.name).estimates]
+def _sensor_verdict(sensors: list[Diagnosis]) -> str:
     if working := [one.name for one in sensors if one.works]:
         return f"Power can be measured here, with {listed(working)}."
     if failing := [one.name for one in sensors if not meter_traits(one.name).chosen_by]:

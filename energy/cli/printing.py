@@ -16,7 +16,9 @@ from energy.words import plain
 WIDEST = 100  # longer lines of prose are hard to read
 GAP = "  "
 # Text that holds a command is never folded, so that the command can be copied.
-_COMMAND = re.compile(r"(^|: )(energy (run|table|report|share)|--query|sudo|nvidia-smi|echo) ")
+_COMMAND = re.compile(
+    r"(^|: )(energy (run|table|report|share)|--query|cmd /c|sudo|nvidia-smi|echo) "
+)
 
 # Names come from users and their files, so nothing is read as markup.
 out = Console(markup=False, highlight=False, emoji=False)

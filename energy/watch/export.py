@@ -1,6 +1,9 @@
 """A watch's totals, served for Prometheus. All are counters, so any range can be asked for."""
 
+import sys
+
 from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, start_http_server
+from prometheus_client.exposition import ThreadingWSGIServer
 
 from energy.errors import EnergyError
 from energy.flags import flag_named, join_flags
@@ -33,6 +36,8 @@ class Exporter:
             "gap_seconds", meaning, ["cause"], "energy", "watch", registry=registry
         )
         self._gaps.labels(STOPPED)
+        # On Windows, this option would let a second watch share the port unnoticed.
+        ThreadingWSGIServer.allow_reuse_address = sys.platform != "win32"
         try:
             self._server, _ = start_http_server(listen.port, listen.host, registry)
         except OSError as error:
