@@ -50,7 +50,9 @@ def summarise_briefly(
     unsaid = [*LOADS, *["workload"] * (row["workload"] == DECODE.name)]
     title = " ".join(subject.describe([row | {"model": row["model"].rpartition("/")[2]}], unsaid))
     table = replace(grids.main_grid(rows, alone=True), title=title)
-    details = _stopped(manifest) + _left_out(manifest, folder, partial(_resume, folder, given))
+    resume = partial(_resume, folder, given)
+    details = _stopped(manifest) + _left_out(manifest, folder, resume)
+    details += _no_intervals(rows, resume) if manifest.status == "complete" else []
     for name in in_order(flags_of(*rows) - {"spoiled_windows"}):  # those are "Left out"
         held = [row for row in rows if name in flags_of(row)]
         sizes = subject.numbers(held, "batch")
@@ -184,9 +186,8 @@ def _rounds(
         # An estimate has no warm-up.
         remedy = "Stop other programs" if "estimated" in flags else "Raise --warm-up"
         return [("Rounds", f"More rounds will not cure drift. {remedy}, then measure again.")]
-    if priced and not any(known(row["j_per_token_hi"]) for row in priced):
-        lacking = [("Rounds", "There are no intervals: they need two rounds or more.")]
-        return lacking + resume(3) if priced[0]["repeats"] == 1 else lacking
+    if lacking := _no_intervals(rows, resume):
+        return lacking
     if "noisy" not in flags:
         return []
     tolerance = (manifest.settings if manifest else {}).get("tolerance", Settings.tolerance)
@@ -199,6 +200,14 @@ def _rounds(
     rounds = f"{count(more)} more {'rounds' if more > 1 else 'round'} (--repeats {total})"
     advice = f"About {rounds} would bring every interval within {count(tolerance)}%."
     return [("Rounds", advice), *resume(total)]
+
+
+def _no_intervals(rows: list[Row], resume: Resume) -> Lines:
+    priced = measured(rows, "j_per_token")
+    if not priced or any(known(row["j_per_token_hi"]) for row in priced):
+        return []
+    lacking = [("Rounds", "There are no intervals: they need two rounds or more.")]
+    return lacking + resume(3) if priced[0]["repeats"] == 1 else lacking
 
 
 def _resume(folder: Path | None, given: Mapping[str, Any] | None, rounds: int | None) -> Lines:

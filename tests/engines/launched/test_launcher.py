@@ -104,7 +104,7 @@ def test_options_become_flags_unless_the_protocol_owns_them():
     options = {"threads": "4", "mmap": "false", "mlock": "true"}
     assert option_flags(options, {}) == ["--threads", "4", "--no-mmap", "--mlock"]
     for key in ("port", "no-port", "port.inner", "host"):
-        with pytest.raises(UsageError, match="protocol"):
+        with pytest.raises(UsageError, match="the measurement sets it"):
             option_flags({key: "1"}, {"host|port": "Leave it out."})
 
 
