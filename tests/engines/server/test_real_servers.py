@@ -99,10 +99,10 @@ def test_llama_server_prefills_a_repeated_prompt_every_time(llama, measure, answ
 
 @pytest.mark.alone
 @pytest.mark.slow
-def test_parallel_4_is_diagnosed_as_a_server_limit_at_4(llama, sweep, tiny):
+def test_parallel_4_is_diagnosed_as_a_server_limit_at_4(llama, sweep, tiny, cli):
     done = sweep(llama, "--batch", "2,4,8", "--new-tokens", 400, "--window", 0.5)
     assert "client_limited" not in done.stdout
-    assert "server limit at 4" in " ".join(done.stdout.split())
+    assert "server limit at 4" in " ".join(cli("report", "run").stdout.split())
     results = energy.load("run")
     assert list(results["peak_batch"]) == [2, 4, 4]
     assert set(results["errors"]) == {0}
