@@ -78,6 +78,14 @@ class RunProgress(ProgressBar):
             self._logged_s = perf_counter()
             say(f"{activity} ({count})")
 
+    def loading(self, stage: str) -> None:
+        if not err.is_terminal:
+            super().loading(stage)
+        elif stage:
+            self.draw(above=[f"{stage}..."])
+        else:
+            self.close()  # a meter may yet ask for a password
+
     def _step(self, text: str) -> None:
         # Until there is a folder, a download or a request for a password may need the terminal.
         if err.is_terminal and self.folder:

@@ -57,8 +57,9 @@ def loaded(
             recorder = meters.enter_context(recording(target, settings, backend, say))
             hold = None if _may_narrow(target, settings, recorder) else take_gpus(recorder)
         observer.doing(f"Loading {private.model_name(settings.model or 'the model')}")
-        stack.callback(LOADING_PROGRESS.reset, LOADING_PROGRESS.set(observer.doing))
+        stack.callback(LOADING_PROGRESS.reset, LOADING_PROGRESS.set(observer.loading))
         description = engine.load()
+        observer.loading("")
         if not recorder or engine.target != target:
             meters.close()
             recorder = meters.enter_context(recording(engine.target, settings, backend, say))

@@ -114,6 +114,9 @@ class _Relay(Observer):
     def doing(self, activity: str, done: int = 0, total: int | None = None) -> None:
         self.send("doing", activity, done, total)
 
+    def loading(self, stage: str) -> None:
+        self.send("loading", stage)
+
     def writing(self, folder: Path) -> None:
         self.send("writing", folder)
 

@@ -15,6 +15,11 @@ class Observer:
     def doing(self, activity: str, done: int = 0, total: int | None = None) -> None:
         """The current activity, with the windows done and known to be needed."""
 
+    def loading(self, stage: str) -> None:
+        """How far the engine has come; empty once it has loaded."""
+        if stage:
+            self.doing(stage)
+
     def writing(self, folder: Path) -> None:
         """The run has a folder from now on, however it ends."""
 

@@ -140,6 +140,8 @@ def test_progress_leaves_only_the_loading_on_a_terminal(monkeypatch):
     monkeypatch.setattr(progress, "say", kept.append)
     bar = progress.RunProgress()
     bar.doing("Loading m")
+    for stage in ("Starting a server", "Trying the model", ""):
+        bar.loading(stage)
     bar.writing(Path("r"))
     bar.doing("Measuring idle power")
     bar.doing("Round 1, batch 1", 0, 24)
