@@ -12,6 +12,8 @@ from energy.specs.shapes import PREFIX as RANDOM
 from energy.words import capital, listed
 
 MOST_NAMED = 8
+# A server's own defaults allow for a cluster's slow meter, and would take half an hour.
+SERVED_DEFAULTS = {"window": 10.0, "max_time": 300.0}
 _TAGGED = re.compile(r"[\w.-]{2,}:[\w.-]+")  # no path, drive or hub name looks like this
 _NOT_THE_HUBS = re.compile(r"[^/]+|.*@(i?q\d\w*|\d+bit)", re.IGNORECASE)
 
@@ -80,7 +82,8 @@ def routed(given: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
             return {**given, "engine": kind.name}, f"Measuring {model} by its file, on {kind.name}."
     if not model.url:
         raise NotHere(f"No server of {model.app}'s offers {model.name}.", f"{model.how_to_serve}.")
-    served = {"precision": model.precision, **given, "url": model.url, "model": model.name}
+    defaults = {**SERVED_DEFAULTS, "precision": model.precision}
+    served = {**defaults, **given, "url": model.url, "model": model.name}
     return served, f"{why}Measuring {model} through its running server, prompts included."
 
 

@@ -206,6 +206,11 @@ def test_a_stale_copy_on_disk_is_not_taken_for_the_servers_model(served):
     assert (settings.backend, settings.url, settings.precision) == ("server", served.url, "Q4_0")
 
 
+def test_a_run_through_the_server_stops_adding_rounds_after_five_minutes(served):
+    assert resolved(model="tiny:1b").max_time == 300
+    assert resolved(model="tiny:1b", max_time=900).max_time == 900
+
+
 @pytest.mark.parametrize(
     "named",
     [{"backend": "cpu"}, {"workload": "decode"}, {"device": "cuda:1"}, {"engine": "llama.cpp"}],
