@@ -21,7 +21,9 @@ _COMMAND = re.compile(
 )
 
 # Names come from users and their files, so nothing is read as markup.
-out = Console(markup=False, highlight=False, emoji=False)
+# Rich takes any pipe on Windows for an old console, and would fold its lines a column earlier.
+_legacy = None if sys.stdout and sys.stdout.isatty() else False
+out = Console(markup=False, highlight=False, emoji=False, legacy_windows=_legacy)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
