@@ -17,8 +17,7 @@ from energy.metering import diagnosis
 from energy.metering.diagnosis import Diagnosis
 from energy.results.formats import to_csv, to_json
 from energy.settings import Settings
-from energy.sweep.apps import app_models
-from energy.sweep.choice import resolve
+from energy.sweep.apps import app_models, routed
 from energy.words import command_line, figure, listed, plain, size
 
 
@@ -82,14 +81,15 @@ def _try_models() -> list[Diagnosis]:
     for model in app_models():
         about = f"{model.app}, {size(model.size_bytes)}"
         try:
-            settings = resolve({"model": model.name})[1]
+            options = routed({"model": model.name})[0]
         except EnergyError as error:
             tried = Diagnosis(model.name, False, f"{about}. {error.cause}", error.remedy)
             found.append((True, math.inf, tried))
         else:
-            way = "through its server" if settings.url else f"by its file, on {settings.engine}"
+            served = "url" in options
+            way = "through its server" if served else f"by its file, on {options.get('engine')}"
             tried = Diagnosis(model.name, True, f"{about}, {way}")
-            found.append((bool(settings.url), model.size_bytes, tried))
+            found.append((served, model.size_bytes, tried))
     return [one for *_, one in sorted(found, key=lambda ranked: ranked[:2])]
 
 

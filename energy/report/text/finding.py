@@ -2,6 +2,7 @@
 
 import math
 
+from energy.findings.cost import JOULES_PER_KWH
 from energy.findings.limits import best_row
 from energy.report.text import subject
 from energy.results.rows import Row, first_known, flags_of, known, measured, unresolved
@@ -10,7 +11,6 @@ from energy.words import capital, change, count, energy, figure, item, listed, p
 from energy.workloads import DECODE, workload_of
 
 ANSWER_TOKENS = 500  # a typical answer in a chat, whatever length was measured
-JOULES_PER_WH = 3600
 _DOUBTS = {"kernel_change": "kernel change", "superlinear": "overstated"}
 
 
@@ -46,7 +46,7 @@ def _cost(row: Row) -> str:
     if tokens > 0:
         own = row["j_per_request"] if work.whole_requests and answer else math.nan
         joules = first_known(own, tokens * row["j_per_token"])
-        text += f", or {figure(joules / JOULES_PER_WH)} Wh for {what}"
+        text += f", or {figure(1000 * joules / JOULES_PER_KWH)} Wh for {what}"
     return f"{text}{', idle time included' * known(row['rate_per_s'])}."
 
 
